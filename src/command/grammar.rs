@@ -1,0 +1,186 @@
+//! Reading the options of a launcher or wrapper from a table, up to the command that it runs.
+
+pub type Word<'a> = &'a [u8];
+
+/// What an option means to us, which also fixes how many words it takes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Flag,
+    /// Takes a value only if it is attached: `-K1`, `--nice=5`.
+    OptionalValue,
+    Value,
+    /// An Open MPI parameter: two words.
+    Parameter,
+    Ranks,
+    PerNode,
+    OnePerNode,
+    Nodes,
+    /// jsrun's resource sets.
+    Sets,
+    /// A count per socket, core or the like, which leaves the total open.
+    PerResource,
+    MapBy,
+    Binding,
+    Hosts,
+    HostFile,
+    RankFile,
+    /// `A=b`; a bare name only forwards.
+    SetEnv,
+    /// Hydra's `A b`, or `A=b` in one word.
+    SetEnvPair,
+    /// The same for all parts; it loses to `SetEnvPair`.
+    SetGlobalEnvPair,
+    /// srun's `ALL,A=b,NAME`.
+    Export,
+    UnsetEnv,
+    ClearEnv,
+    /// Keeps the launcher's variables from remote ranks.
+    ForwardNone,
+    ForwardOnly,
+    Folder,
+    SearchPath,
+    /// A file with one part of the job on each line.
+    PartsFile,
+    /// Makes the program word a file that names the programs.
+    ProgramsInFile,
+    Timeout,
+}
+
+impl Role {
+    fn takes_value(self) -> bool {
+        use Role::*;
+        !matches!(self, Flag | OptionalValue | OnePerNode | ClearEnv | ForwardNone | ProgramsInFile)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Syntax {
+    /// Whole names after one dash or two: `-np 4`, `--np=4`.
+    Words,
+    /// `-n4`, `-lu`, `--ntasks 4`, `--ntasks=4`.
+    Getopt,
+}
+
+pub struct Grammar {
+    pub syntax: Syntax,
+    /// Space-separated names, without dashes, and their role.
+    pub options: &'static [(&'static str, Role)],
+    /// What to assume of a name that is not listed. One letter under `Getopt` is always a flag.
+    pub unlisted: Role,
+}
+
+#[derive(Clone, Copy)]
+pub struct Opt<'a> {
+    pub role: Role,
+    pub value: Word<'a>,
+    /// The second word of a pair.
+    pub second: Word<'a>,
+    /// The index of the option's last word.
+    pub at: usize,
+}
+
+#[derive(Default)]
+pub struct Opts<'a> {
+    pub found: Vec<Opt<'a>>,
+    pub unlisted: usize,
+    /// The index of the first word that is neither option nor value.
+    pub end: usize,
+}
+
+impl<'a> Opts<'a> {
+    pub fn all(&self, role: Role) -> impl DoubleEndedIterator<Item = &Opt<'a>> {
+        self.found.iter().filter(move |opt| opt.role == role)
+    }
+
+    pub fn last(&self, role: Role) -> Option<Word<'a>> {
+        self.all(role).next_back().map(|opt| opt.value)
+    }
+
+    pub fn has(&self, role: Role) -> bool {
+        self.last(role).is_some()
+    }
+}
+
+impl Grammar {
+    pub fn read<'a>(&self, words: &[Word<'a>], start: usize) -> Opts<'a> {
+        let mut opts = Opts { end: start.min(words.len()), ..Opts::default() };
+        while let Some(&word) = words.get(opts.end).filter(|word| word.starts_with(b"-")) {
+            opts.end += 1;
+            if word == b"--" {
+                break;
+            }
+            let (listed, attached) = self.split(word);
+            opts.unlisted += usize::from(listed.is_none());
+            // No program is called `4`, so a number after an unknown option is its value.
+            let number_follows = words.get(opts.end).is_some_and(|next| number(next).is_some());
+            let role = listed.unwrap_or(if number_follows { Role::Value } else { self.unlisted });
+            let mut next_word = || {
+                let word = words.get(opts.end).copied();
+                opts.end += usize::from(word.is_some());
+                word.unwrap_or_default()
+            };
+            let mut value = match attached {
+                None if role.takes_value() => next_word(),
+                _ => attached.unwrap_or_default(),
+            };
+            let mut second: Word = b"";
+            match (role, assignment(value)) {
+                (Role::SetEnvPair | Role::SetGlobalEnvPair, Some(pair)) => (value, second) = pair,
+                (Role::SetEnvPair | Role::SetGlobalEnvPair | Role::Parameter, _) => {
+                    second = next_word();
+                }
+                _ => {}
+            }
+            opts.found.push(Opt { role, value, second, at: opts.end - 1 });
+        }
+        opts
+    }
+
+    /// An option word's role, if it is listed, and the value inside the word.
+    fn split<'a>(&self, word: Word<'a>) -> (Option<Role>, Option<Word<'a>>) {
+        let long = word.strip_prefix(b"--");
+        let body = long.unwrap_or(&word[1..]);
+        if long.is_some() || self.syntax == Syntax::Words || body.is_empty() {
+            let (name, value) = assignment(body).map_or((body, None), |(n, v)| (n, Some(v)));
+            return match (self.role(name), body.split_at_checked(1)) {
+                // aprun takes `-n8`.
+                (None, Some((letter, digits))) if number(digits).is_some() => {
+                    (self.role(letter), Some(digits))
+                }
+                (role, _) => (role, value),
+            };
+        }
+        for (index, letter) in body.iter().enumerate() {
+            if let Some(role) = self.role(&[*letter]).filter(|role| *role != Role::Flag) {
+                return (Some(role), Some(&body[index + 1..]).filter(|rest| !rest.is_empty()));
+            }
+        }
+        (Some(Role::Flag), None)
+    }
+
+    fn role(&self, name: Word) -> Option<Role> {
+        // torchrun and Hydra accept `_` for `-`.
+        let same = |(a, b): (&u8, &u8)| a == b || (*a, *b) == (b'-', b'_');
+        let is_name = |known: &[u8]| known.len() == name.len() && known.iter().zip(name).all(same);
+        let lists = |names: &str| names.as_bytes().split(|byte| *byte == b' ').any(is_name);
+        self.options.iter().find(|(names, _)| lists(names)).map(|(_, role)| *role)
+    }
+}
+
+pub fn number(word: Word) -> Option<usize> {
+    str::from_utf8(word).ok()?.parse().ok()
+}
+
+/// `A=b`, split at the first `=`.
+pub fn assignment(word: Word<'_>) -> Option<(Word<'_>, Word<'_>)> {
+    let at = memchr::memchr(b'=', word)?;
+    Some((&word[..at], &word[at + 1..]))
+}
+
+pub fn base_name(word: Word<'_>) -> Word<'_> {
+    memchr::memrchr(b'/', word).map_or(word, |slash| &word[slash + 1..])
+}
+
+pub fn contains(word: Word, part: &str) -> bool {
+    word.windows(part.len()).any(|window| window.eq_ignore_ascii_case(part.as_bytes()))
+}

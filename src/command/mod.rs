@@ -1,0 +1,147 @@
+//! What a command line means: its launcher, executable, ranks, hosts and the ranks' variables.
+
+mod complaint;
+mod forward;
+mod grammar;
+mod hosts;
+mod launch;
+mod launchers;
+pub mod rank;
+mod size;
+mod wrappers;
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub use complaint::Complaint;
+use grammar::{Word, base_name};
+pub use hosts::{Allocation, host_name};
+pub use launchers::Launcher;
+pub(crate) use wrappers::is_shell;
+
+use crate::env::{Env, is_executable};
+
+#[derive(Clone, Default)]
+pub struct Command {
+    pub argv: Vec<OsString>,
+    pub launcher: Launcher,
+    /// As the launcher's words or SLR's variable give it.
+    pub ranks: Option<usize>,
+    pub remote: bool,
+    /// What the command line sets for the ranks.
+    pub rank_env: BTreeMap<String, String>,
+    /// All that the ranks will see, and where they will start.
+    pub env: Env,
+    pub launcher_timeout: Option<Duration>,
+    /// Whether the launcher's options say which CPUs the ranks get.
+    pub chooses_binding: bool,
+    /// The names of the Open MPI parameters on the command line.
+    pub parameters: Vec<String>,
+    /// Whether a debugger will want to talk to the user.
+    pub debugger: bool,
+    /// The executable and its arguments within `argv`.
+    program: Option<Range<usize>>,
+    in_shell_string: bool,
+    search_path: Option<OsString>,
+    forwarding: forward::Forwarding,
+}
+
+fn os(word: Word<'_>) -> &OsStr {
+    OsStr::from_bytes(word)
+}
+
+impl Command {
+    pub fn read(argv: Vec<OsString>, env: &Env) -> Self {
+        let mut command = Self { env: env.clone(), ..Self::default() };
+        let words: Vec<Word> = argv.iter().map(|word| word.as_bytes()).collect();
+        let at = command.pass_wrappers(&words, 0);
+        let program = match Launcher::recognise(&words[at..]) {
+            None => Some(at..words.len()),
+            Some((launcher, name_length)) => {
+                command.launcher = launcher;
+                let part = command.read_launch(&words, at, at + name_length);
+                part.map(|part| command.pass_wrappers(&words[..part.end], part.start)..part.end)
+            }
+        };
+        command.program = program.filter(|program| !program.is_empty());
+        command.in_shell_string = command
+            .program
+            .clone()
+            .is_some_and(|program| wrappers::is_shell_string(&words[program]));
+        if command.env.get("ROCSHMEM_SLR_NP").is_some() {
+            command.ranks = command.ranks.or(command.env.number("ROCSHMEM_SLR_NP"));
+            if command.launcher == Launcher::None {
+                command.launcher = Launcher::Slr;
+            }
+        }
+        command.argv = argv;
+        command
+    }
+
+    fn set(&mut self, name: Word, value: Word) {
+        let text = |word| String::from_utf8_lossy(word).into_owned();
+        self.rank_env.insert(text(name), text(value));
+        self.env.set(os(name), os(value));
+    }
+
+    fn unset(&mut self, name: Word) {
+        self.rank_env.remove(&*String::from_utf8_lossy(name));
+        self.env.unset(os(name));
+    }
+
+    fn clear_env(&mut self) {
+        self.rank_env.clear();
+        self.env.clear();
+    }
+
+    /// The test program's word, unless it is named only in a file or a shell string.
+    pub fn executable(&self) -> Option<&OsStr> {
+        let program = self.program.as_ref().filter(|_| !self.in_shell_string)?;
+        Some(&self.argv[program.start])
+    }
+
+    pub fn executable_name(&self) -> Option<std::borrow::Cow<'_, str>> {
+        Some(String::from_utf8_lossy(base_name(self.executable()?.as_bytes())))
+    }
+
+    /// The file that the executable's word names.
+    pub fn executable_file(&self) -> Option<PathBuf> {
+        let word = self.executable()?;
+        let in_folder =
+            |folder: &Path| Some(self.env.path(folder).join(word)).filter(|f| is_executable(f));
+        let mut extra = self.search_path.iter().flat_map(std::env::split_paths);
+        extra
+            .find_map(|folder| in_folder(&folder))
+            .or_else(|| self.env.find_program(word))
+            // Open MPI looks in the working folder too.
+            .or_else(|| in_folder(Path::new(".")).filter(|_| self.launcher.is_mpirun()))
+    }
+
+    /// The program and its arguments; the whole command if there is no telling which those are.
+    pub fn program_words(&self) -> &[OsString] {
+        self.program.clone().map_or(&self.argv, |program| &self.argv[program])
+    }
+
+    /// Whether the command only lists tests, for a tool that is discovering them.
+    pub fn is_listing(&self) -> bool {
+        const FLAGS: [&str; 3] = ["--gtest_list_tests", "--list-tests", "--collect-only"];
+        self.program_words().iter().any(|word| FLAGS.iter().any(|flag| word == flag))
+    }
+
+    /// A name for a test that was given none.
+    pub fn implied_name(&self) -> OsString {
+        let words: Vec<Word> = self.program_words().iter().map(|word| word.as_bytes()).collect();
+        let filter = words.iter().rev().find_map(|word| word.strip_prefix(b"--gtest_filter="));
+        match (filter.filter(|filter| !filter.is_empty()), words.split_first()) {
+            (Some(filter), _) => os(filter).into(),
+            (None, Some((program, arguments))) => {
+                os(&[&[base_name(program)], arguments].concat().join(&b' ')).into()
+            }
+            (None, None) => OsString::new(),
+        }
+    }
+}

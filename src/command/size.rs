@@ -1,0 +1,138 @@
+//! How many ranks a launcher's options ask for, and whether any may run on another host.
+
+use super::grammar::{Opts, Role, Word, contains, number};
+use super::hosts::{Allocation, Hosts, sum};
+use super::{Launcher, os};
+use crate::env::Env;
+
+pub struct Size {
+    pub ranks: Option<usize>,
+    pub remote: bool,
+}
+
+pub struct Launch<'a> {
+    pub launcher: Launcher,
+    /// The launcher's own word.
+    pub path: Word<'a>,
+    /// The options of the first part, which the others fall back on.
+    pub shared: &'a Opts<'a>,
+    pub env: &'a Env,
+}
+
+impl Launch<'_> {
+    pub fn size(&self, parts: &[Opts]) -> Size {
+        let sizes: Vec<_> = parts.iter().map(|part| self.part_size(part)).collect();
+        Size {
+            ranks: sum(sizes.iter().map(|size| size.ranks)).filter(|total| *total > 0),
+            remote: sizes.iter().any(|size| size.remote),
+        }
+    }
+
+    fn part_size(&self, part: &Opts) -> Size {
+        let or_one = |role| part.last(role).map_or(Some(1), exact_count);
+        let grid = |outer| {
+            let fixed = or_one(outer)?.checked_mul(or_one(Role::PerNode)?);
+            fixed.filter(|_| part.has(Role::Sets) || !part.has(Role::PerResource))
+        };
+        let (implied, remote) = match self.launcher {
+            Launcher::Srun => (self.srun_ranks(part), true),
+            Launcher::Flux => (grid(Role::Nodes), true),
+            Launcher::Jsrun => (grid(Role::Sets).filter(|_| part.has(Role::Sets)), true),
+            Launcher::Aprun => (None, true),
+            Launcher::Torchrun => (grid(Role::Nodes), or_one(Role::Nodes) != Some(1)),
+            _ => self.mpirun_size(part),
+        };
+        Size { ranks: part.last(Role::Ranks).map_or(implied, number), remote }
+    }
+
+    fn srun_ranks(&self, part: &Opts) -> Option<usize> {
+        self.env.number("SLURM_NTASKS").or_else(|| {
+            let nodes = match part.last(Role::Nodes) {
+                _ if part.has(Role::PerResource) => None,
+                Some(nodes) => exact_count(nodes),
+                None if part.has(Role::Hosts) => None,
+                None => Allocation(self.env).slurm_nodes().or(Some(1)),
+            };
+            let allocated = self.env.number("SLURM_NTASKS_PER_NODE").or(Some(1));
+            nodes?.checked_mul(part.last(Role::PerNode).map_or(allocated, number)?)
+        })
+    }
+
+    fn mpirun_size(&self, part: &Opts) -> (Option<usize>, bool) {
+        let hosts =
+            [part, self.shared].into_iter().map(|opts| self.hosts(opts)).find(|h| !h.is_empty());
+        let hosts = hosts.unwrap_or_else(|| self.default_hosts());
+        let (nodes, slots, remote) = if hosts.is_empty() {
+            let allocation = Allocation(self.env);
+            let (slurm, pbs) = (allocation.slurm_nodes(), allocation.pbs_hosts());
+            let nodes = slurm.or(pbs.count()).map(|nodes| nodes.max(1));
+            (nodes, allocation.slurm_tasks(), slurm > Some(1) || pbs.may_be_remote())
+        } else {
+            // Intel MPI and PALS fill the cores of the hosts they are given.
+            let fills_cores = self.launcher == Launcher::Pals
+                || (self.launcher == Launcher::Hydra && contains(self.path, "/oneapi/"));
+            let slots = hosts.slots(self.launcher == Launcher::Hydra).filter(|_| !fills_cores);
+            (hosts.count(), slots, hosts.may_be_remote())
+        };
+        let ranks = match per_node(part).or_else(|| per_node(self.shared)) {
+            Some(each) => each.zip(nodes).and_then(|(each, nodes)| each.checked_mul(nodes)),
+            None => slots,
+        };
+        (ranks, remote)
+    }
+
+    fn hosts(&self, opts: &Opts) -> Hosts {
+        let mut hosts = Hosts::default();
+        for list in opts.all(Role::Hosts) {
+            hosts.add_list(&String::from_utf8_lossy(list.value));
+        }
+        // With both, the list picks among the file's hosts.
+        let file = opts.last(Role::RankFile).or(opts.last(Role::HostFile));
+        if let Some(file) = file.filter(|_| hosts.is_empty()) {
+            hosts.add_file(&self.env.path(os(file)));
+        }
+        hosts
+    }
+
+    fn default_hosts(&self) -> Hosts {
+        let variables: &[_] = match self.launcher {
+            Launcher::OpenMpi => {
+                &["OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"]
+            }
+            Launcher::Hydra => &["HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"],
+            _ => &[
+                "HYDRA_HOST_FILE",
+                "I_MPI_HYDRA_HOST_FILE",
+                "OMPI_MCA_orte_default_hostfile",
+                "PRTE_MCA_prte_default_hostfile",
+            ],
+        };
+        let mut hosts = Hosts::default();
+        if let Some(file) = variables.iter().find_map(|name| self.env.get(name)) {
+            hosts.add_file(&self.env.path(file));
+        }
+        hosts
+    }
+}
+
+/// The ranks on each node, if the options speak of that; `Some(None)` if they leave it open.
+fn per_node(opts: &Opts) -> Option<Option<usize>> {
+    opts.found.iter().rev().find_map(|opt| match opt.role {
+        Role::PerNode => Some(number(opt.value)),
+        Role::OnePerNode => Some(Some(1)),
+        Role::PerResource => Some(None),
+        Role::MapBy => {
+            let mut fields = opt.value.strip_prefix(b"ppr:")?.split(|byte| *byte == b':');
+            let each = fields.next().and_then(number);
+            Some(each.filter(|_| fields.next().is_some_and(|f| f.eq_ignore_ascii_case(b"node"))))
+        }
+        _ => None,
+    })
+}
+
+/// A number, or a range such as `2-2` or `1:1` that holds only one.
+fn exact_count(word: Word) -> Option<usize> {
+    let mut bounds = word.split(|byte| b"-:".contains(byte)).map(number);
+    let first = bounds.next()?;
+    first.filter(|_| bounds.all(|bound| bound == first))
+}

@@ -1,0 +1,86 @@
+//! The variables and working folder that some process has or will have.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+/// This process's environment with changes laid over it, so that one rankshim can reason about
+/// many tests, and about what their ranks will see.
+#[derive(Clone, Default)]
+pub struct Env {
+    /// `None` unsets. Later entries win.
+    changes: Vec<(OsString, Option<OsString>)>,
+    cleared: bool,
+    /// Relative to ours; empty if it is ours.
+    folder: PathBuf,
+}
+
+impl Env {
+    /// The variable's value, even if empty: an empty GPU mask is not an unset one.
+    pub fn raw(&self, name: impl AsRef<OsStr>) -> Option<OsString> {
+        let name = name.as_ref();
+        match self.changes.iter().rfind(|(changed, _)| changed == name) {
+            Some((_, value)) => value.clone(),
+            None if self.cleared => None,
+            None => std::env::var_os(name),
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Option<OsString> {
+        self.raw(name).filter(|value| !value.is_empty())
+    }
+
+    pub fn text(&self, name: &str) -> Option<String> {
+        self.get(name).map(|value| value.to_string_lossy().into_owned())
+    }
+
+    pub fn number(&self, name: &str) -> Option<usize> {
+        self.get(name)?.to_str()?.trim().parse().ok()
+    }
+
+    pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
+        self.changes.push((name.into(), Some(value.into())));
+    }
+
+    pub fn unset(&mut self, name: impl Into<OsString>) {
+        self.changes.push((name.into(), None));
+    }
+
+    pub fn clear(&mut self) {
+        self.changes.clear();
+        self.cleared = true;
+    }
+
+    pub fn is_cleared(&self) -> bool {
+        self.cleared
+    }
+
+    /// The variables that were set here, oldest first.
+    pub fn assignments(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+        self.changes.iter().filter_map(|(name, value)| Some((&**name, value.as_deref()?)))
+    }
+
+    pub fn enter(&mut self, folder: impl AsRef<Path>) {
+        self.folder.push(folder);
+    }
+
+    /// Where we find what that process would find at `path`.
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.folder.join(path)
+    }
+
+    /// The file that a word in command position names.
+    pub fn find_program(&self, word: impl AsRef<OsStr>) -> Option<PathBuf> {
+        let word = word.as_ref();
+        if word.as_encoded_bytes().contains(&b'/') {
+            return Some(self.path(word));
+        }
+        let folders = self.raw("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+        std::env::split_paths(&folders)
+            .map(|folder| self.path(folder).join(word))
+            .find(|file| is_executable(file))
+    }
+}
+
+pub fn is_executable(path: &Path) -> bool {
+    rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok() && path.is_file()
+}

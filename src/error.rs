@@ -1,0 +1,83 @@
+//! What stops rankshim before it can give a verdict. Each of these exits 2.
+
+use std::fmt;
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug)]
+pub enum Error {
+    Usage(String),
+    /// `origin` is the flag or variable that the value came from.
+    Value {
+        origin: String,
+        value: String,
+        expected: &'static str,
+    },
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        cause: io::Error,
+    },
+    Content {
+        file: PathBuf,
+        line: Option<usize>,
+        cause: String,
+    },
+    Machine(String),
+}
+
+impl Error {
+    pub fn io(action: &'static str, path: impl AsRef<Path>, cause: io::Error) -> Self {
+        Self::Io { action, path: path.as_ref().into(), cause }
+    }
+
+    pub fn in_file(file: &Path, cause: impl fmt::Display) -> Self {
+        Self::Content { file: file.into(), line: None, cause: cause.to_string() }
+    }
+
+    pub fn at_line(file: &Path, line: usize, cause: impl fmt::Display) -> Self {
+        Self::Content { file: file.into(), line: Some(line), cause: cause.to_string() }
+    }
+
+    pub fn json(file: &Path, cause: &serde_json::Error) -> Self {
+        let place = format!(" at line {} column", cause.line());
+        Self::at_line(file, cause.line(), cause.to_string().replace(&place, " at column"))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Usage(cause) => write!(f, "{cause} (see rankshim --help)"),
+            Self::Value { origin, value, expected } => {
+                write!(f, "{origin}: expected {expected}, found {value:?}")
+            }
+            Self::Io { action, path, cause } => {
+                write!(f, "cannot {action} {}: {cause}", path.display())
+            }
+            Self::Content { file, line: Some(line), cause } => {
+                write!(f, "{}:{line}: {cause}", file.display())
+            }
+            Self::Content { file, line: None, cause } => write!(f, "{}: {cause}", file.display()),
+            Self::Machine(cause) => f.write_str(cause),
+        }
+    }
+}
+
+impl From<lexopt::Error> for Error {
+    fn from(error: lexopt::Error) -> Self {
+        Self::Usage(error.to_string())
+    }
+}
+
+/// A hint to append to the complaint about a misspelt word; empty if nothing known is near it.
+pub fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let word = word.to_lowercase();
+    let scored = known.into_iter().map(|known| (strsim::jaro_winkler(&word, known), known));
+    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((likeness, nearest)) if likeness > 0.7 => format!("; did you mean `{nearest}`?"),
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,65 @@
+//! Graphcore IPUs: PCI devices, or the model that JAX runs on the CPU.
+
+use super::sysroot::Sysroot;
+use super::{Device, Driver, Gpus, Scan, Seat, Variables};
+use crate::env::Env;
+
+const MASK: &str = "JAX_IPU_VISIBLE_DEVICES";
+const COUNT: &str = "JAX_IPU_DEVICE_COUNT";
+const USE_MODEL: &str = "JAX_IPU_USE_MODEL";
+const GRAPHCORE: &str = "0x1d95";
+
+/// Keeps a slip in `JAX_IPU_DEVICE_COUNT` from exhausting our memory.
+const MOST_MODELS: usize = 4096;
+
+pub struct Ipu;
+
+impl Driver for Ipu {
+    fn variables(&self) -> &'static [&'static str] {
+        &[MASK, COUNT, USE_MODEL]
+    }
+
+    fn scan(&self, root: &Sysroot, env: &Env) -> Scan {
+        let mut scan = Scan { simulated: uses_model(env), ..Scan::default() };
+        if scan.simulated {
+            let models = 0..stated_count(env).unwrap_or(1).min(MOST_MODELS);
+            scan.devices =
+                models.map(|number| Device::named(format!("IPU model {number}"))).collect();
+        } else if !root.numbered_nodes("ipu").is_empty() {
+            for (number, address) in root.pci_devices(GRAPHCORE).into_iter().enumerate() {
+                scan.add(Device::named(address), root.may_use(&format!("dev/ipu{number}")));
+            }
+        }
+        scan
+    }
+
+    fn visible(&self, devices: &[Device], env: &Env) -> Vec<Seat> {
+        let list = env.text(MASK).filter(|_| !uses_model(env));
+        let mut seats = list
+            .map_or_else(|| Seat::all(devices.len()), |list| Seat::listed(&list, devices.len()));
+        seats.truncate(stated_count(env).unwrap_or(usize::MAX));
+        seats
+    }
+
+    fn confine(&self, gpus: &Gpus, seats: &[&Seat], env: &Env) -> Variables {
+        let mut variables = Vec::new();
+        // No value is known to hide every IPU.
+        if !seats.is_empty() && !gpus.simulated {
+            variables.push((MASK, Seat::mask(seats)));
+        }
+        if !seats.is_empty() && stated_count(env).is_some() {
+            variables.push((COUNT, seats.len().to_string()));
+        }
+        variables
+    }
+}
+
+fn uses_model(env: &Env) -> bool {
+    let is_true =
+        |value: String| ["1", "true", "t", "yes", "y", "on"].contains(&&*value.to_lowercase());
+    env.text(USE_MODEL).is_some_and(is_true)
+}
+
+fn stated_count(env: &Env) -> Option<usize> {
+    env.number(COUNT).filter(|count| *count > 0)
+}

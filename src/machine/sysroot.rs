@@ -1,0 +1,172 @@
+//! Access to the kernel's files, or to a folder that stands in for them, and to vendors' tools.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::fs::Access;
+
+use super::Device;
+use crate::cache::{self, Failure};
+use crate::env::Env;
+use crate::{console, probe, text};
+
+const TOOL_DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub enum ToolAnswer {
+    Text(String),
+    NotInstalled,
+    Failed,
+}
+
+impl ToolAnswer {
+    pub fn text(self) -> Option<String> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+}
+
+pub struct Sysroot {
+    root: PathBuf,
+    dev: OnceCell<Vec<String>>,
+    answers: RefCell<BTreeMap<&'static str, ToolAnswer>>,
+}
+
+impl Sysroot {
+    pub fn new(env: &Env) -> Self {
+        let root = env.get("RANKSHIM_SYSROOT").map_or("/".into(), PathBuf::from);
+        Self { root, dev: OnceCell::new(), answers: RefCell::default() }
+    }
+
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.root.join(path)
+    }
+
+    pub fn exists(&self, path: impl AsRef<Path>) -> bool {
+        rustix::fs::access(self.path(path), Access::EXISTS).is_ok()
+    }
+
+    /// A small kernel file, which comes whole in one read.
+    pub fn read(&self, path: impl AsRef<Path>) -> io::Result<String> {
+        let mut page = [0; 4096];
+        let length = File::open(self.path(path))?.read(&mut page)?;
+        Ok(String::from_utf8_lossy(page[..length].trim_ascii_end()).into_owned())
+    }
+
+    pub fn holds(&self, path: impl AsRef<Path>, value: &str) -> bool {
+        self.read(path).is_ok_and(|text| text == value)
+    }
+
+    /// The last part of a link's target.
+    pub fn link_name(&self, path: impl AsRef<Path>) -> Option<String> {
+        Some(fs::read_link(self.path(path)).ok()?.file_name()?.to_str()?.into())
+    }
+
+    /// The names in a folder, in no order; none if it cannot be read.
+    fn names(&self, folder: impl AsRef<Path>) -> impl Iterator<Item = String> {
+        let entries = fs::read_dir(self.path(folder)).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok())
+    }
+
+    pub fn sorted_names(&self, folder: impl AsRef<Path>) -> Vec<String> {
+        let mut names: Vec<_> = self.names(folder).collect();
+        names.sort();
+        names
+    }
+
+    /// Every `n` for which the folder holds `<prefix><n>`, in order.
+    pub fn numbered(&self, folder: impl AsRef<Path>, prefix: &str) -> Vec<usize> {
+        numbers(self.names(folder), prefix)
+    }
+
+    /// As `numbered`, for `/dev`, which several vendors ask about and which is listed once.
+    pub fn numbered_nodes(&self, prefix: &str) -> Vec<usize> {
+        numbers(self.dev().iter(), prefix)
+    }
+
+    pub fn has_node(&self, name: &str) -> bool {
+        self.dev().iter().any(|node| node == name)
+    }
+
+    fn dev(&self) -> &[String] {
+        self.dev.get_or_init(|| self.names("dev").collect())
+    }
+
+    /// Under WSL every GPU hides behind this one node, and only a tool can count them.
+    pub fn is_wsl(&self) -> bool {
+        self.has_node("dxg")
+    }
+
+    /// Whether a device node can be opened, and if not, why. `access` consults the device cgroup
+    /// just as `open` does, and it wakes no GPU.
+    pub fn may_use(&self, node: &str) -> Result<(), String> {
+        rustix::fs::access(self.path(node), Access::READ_OK | Access::WRITE_OK).map_err(|error| {
+            let absent = error == rustix::io::Errno::NOENT;
+            format!("/{node} is {}", if absent { "missing" } else { "not accessible to this user" })
+        })
+    }
+
+    /// The addresses of a vendor's PCI devices, in order.
+    pub fn pci_devices(&self, vendor: &str) -> Vec<String> {
+        let mut addresses = self.sorted_names("sys/bus/pci/devices");
+        addresses.retain(|address| {
+            address.ends_with(".0")
+                && self.holds(format!("sys/bus/pci/devices/{address}/vendor"), vendor)
+        });
+        addresses
+    }
+
+    /// Keeps a slow answer about this machine until it is rebooted or `stamp` changes.
+    pub fn until_reboot(
+        &self,
+        question: &str,
+        stamp: &str,
+        ask: impl FnOnce() -> Result<String, Failure>,
+    ) -> Result<String, Failure> {
+        const BOOT_ID: &str = "proc/sys/kernel/random/boot_id";
+        let boot = self.read(BOOT_ID).or_else(|_| self.read(Path::new("/").join(BOOT_ID)));
+        let question = format!("{question} {}", self.root.display());
+        cache::remember(&question, &format!("{} {stamp}", boot.unwrap_or_default()), ask)
+    }
+
+    /// Runs a vendor's tool. What it lists depends on which `devices` we may use.
+    pub fn ask(&self, command: &'static str, devices: &[Device]) -> ToolAnswer {
+        let ask = || {
+            let mut argv: Vec<std::ffi::OsString> = command.split(' ').map(Into::into).collect();
+            let Some(tool) = Env::default().find_program(&argv[0]) else {
+                return ToolAnswer::NotInstalled;
+            };
+            let ids = text::join(devices.iter().map(|device| &device.id), " ");
+            let stamp = cache::file_stamp(&tool);
+            argv[0] = tool.into();
+            let run = || probe::run(&argv, None, TOOL_DEADLINE);
+            self.until_reboot(&format!("{command} {ids}"), &stamp, run).map_or_else(
+                |failure| {
+                    console::warn(format_args!("{} {failure}", argv[0].display()));
+                    ToolAnswer::Failed
+                },
+                ToolAnswer::Text,
+            )
+        };
+        self.answers.borrow_mut().entry(command).or_insert_with(ask).clone()
+    }
+}
+
+fn numbers(names: impl Iterator<Item = impl AsRef<str>>, prefix: &str) -> Vec<usize> {
+    let mut numbers: Vec<_> =
+        names.filter_map(|name| name.as_ref().strip_prefix(prefix)?.parse().ok()).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+/// A tool's row for one of `count` devices. If it lists other devices than we see, the rows
+/// tell something only when they all agree.
+pub fn row_for<T: PartialEq + Clone>(rows: &[T], index: usize, count: usize) -> Option<T> {
+    if rows.len() == count {
+        return rows.get(index).cloned();
+    }
+    rows.first().filter(|first| rows.iter().all(|row| row == *first)).cloned()
+}

@@ -1,0 +1,34 @@
+//! Starting processes so that none outlives us.
+
+mod signals;
+pub mod table;
+mod tree;
+mod watchdog;
+
+use std::fs::File;
+use std::os::fd::IntoRawFd;
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::stdio::{stderr, stdin, stdout};
+pub use signals::{Signals, Stop};
+pub use tree::{Tree, kill_children};
+pub use watchdog::{Front, Watchdog};
+
+/// The first thing that `main` does.
+pub fn prepare() {
+    signals::prepare();
+    // A closed standard stream would lend its number to the log.
+    let mut streams =
+        [stdin(), stdout(), stderr()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::empty()));
+    poll(&mut streams, Some(Instant::now()));
+    for _ in streams.iter().filter(|stream| stream.revents().contains(PollFlags::NVAL)) {
+        let _ = File::options().read(true).write(true).open("/dev/null").map(File::into_raw_fd);
+    }
+}
+
+/// Waits for one of `fds`, or until `deadline`. It may return early with none of them ready.
+pub fn poll(fds: &mut [PollFd], deadline: Option<Instant>) {
+    let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+    let _ = rustix::event::poll(fds, left.and_then(|left| Timespec::try_from(left).ok()).as_ref());
+}

@@ -1,0 +1,173 @@
+//! A command and all that descends from it.
+//!
+//! The watchdog is a subreaper, so a descendant cannot get away by changing its group or session
+//! or by losing its parent: the tree is empty exactly when the watchdog has no children.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, kill_process};
+
+use super::Signals;
+use super::table::{self, Process};
+use crate::command::Launcher;
+use crate::exit::Exit;
+use crate::sys;
+
+/// How long SIGKILL gets to work. A process stuck in a driver may never die.
+const KILL_PATIENCE: Duration = Duration::from_secs(3);
+/// How often to look for orphans while the tree ends, since we are not told of every adoption.
+const ORPHAN_WATCH: Duration = Duration::from_millis(50);
+
+pub struct Tree {
+    root: Pid,
+    /// The process group that the terminal signals.
+    callers_group: Option<Pid>,
+    status: Option<Exit>,
+    is_empty: bool,
+    ending: Option<Ending>,
+    pub unkillable: Vec<Process>,
+}
+
+struct Ending {
+    signal: i32,
+    /// Each process is asked once: a second signal makes Open MPI 4 abandon its ranks.
+    asked: HashSet<Pid>,
+    kill_at: Instant,
+}
+
+impl Tree {
+    /// Starts the command in the caller's process group, which the watchdog leaves, so that the
+    /// terminal works as usual and a SIGKILL to that group spares someone to clean up.
+    pub fn spawn(
+        argv: &[OsString],
+        streams: [Option<BorrowedFd>; 3],
+        signals: &Signals,
+    ) -> io::Result<Self> {
+        let leave_group = || rustix::process::setpgid(None, None);
+        // A group whose leader is outside our container has no id here, and cannot be rejoined.
+        let callers_group = sys::process_group();
+        if callers_group.is_some() {
+            leave_group()?;
+        }
+        let root = sys::spawn(&sys::Spawn {
+            argv,
+            streams,
+            group: callers_group,
+            mask: signals.inherited_mask,
+        })?;
+        if callers_group.is_none() {
+            leave_group()?;
+        }
+        Ok(Self {
+            root,
+            callers_group,
+            status: None,
+            is_empty: false,
+            ending: None,
+            unkillable: Vec::new(),
+        })
+    }
+
+    /// How the command itself ended, once it has.
+    pub fn status(&self) -> Option<Exit> {
+        self.status
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.is_empty
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    pub fn reap(&mut self) {
+        loop {
+            match rustix::process::wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) if pid == self.root && self.status.is_none() => {
+                    let code = status.exit_status().map(|code| Exit::Code(code as u8));
+                    self.status = code.or(status.terminating_signal().map(Exit::Signal));
+                }
+                Ok(Some(_)) => {}
+                Ok(None) => return,
+                Err(error) => return self.is_empty = error == Errno::CHILD,
+            }
+        }
+    }
+
+    /// Asks every process to end, and gives them `grace`. Only the first call sends anything.
+    pub fn end(&mut self, signal: i32, from_terminal: bool, grace: Duration) {
+        let kill_at = Instant::now() + grace;
+        match &mut self.ending {
+            Some(ending) => ending.kill_at = ending.kill_at.min(kill_at),
+            None => {
+                self.ending = Some(Ending { signal, asked: HashSet::new(), kill_at });
+                self.ask(from_terminal);
+            }
+        }
+    }
+
+    /// Carries the ending on, and says when to call again at the latest.
+    pub fn press(&mut self) -> Option<Instant> {
+        let (kill_at, now) = (self.ending.as_ref()?.kill_at, Instant::now());
+        if now < kill_at {
+            self.ask(false);
+        } else {
+            self.unkillable = kill_children(&[]);
+            self.is_empty = true;
+        }
+        Some(kill_at.min(now + ORPHAN_WATCH))
+    }
+
+    /// Signals those not yet asked. What a process starts after that is part of its clean-up.
+    fn ask(&mut self, from_terminal: bool) {
+        let Some(Ending { signal, asked, .. }) = &mut self.ending else { return };
+        let processes = table::descendants(|p| !asked.contains(&p.pid) && !passes_signals_on(p));
+        for process in processes.iter().filter(|process| asked.insert(process.pid)) {
+            // One SIGINT only makes srun print the state of its tasks.
+            let heeds = !process.ignores(*signal) && process.name != "srun";
+            if !(heeds && from_terminal && process.group == self.callers_group) {
+                let signal = Signal::from_named_raw(*signal).filter(|_| heeds);
+                let _ = kill_process(process.pid, signal.unwrap_or(Signal::TERM));
+            }
+            if process.is_stopped() {
+                let _ = kill_process(process.pid, Signal::CONT);
+            }
+        }
+    }
+}
+
+fn passes_signals_on(process: &Process) -> bool {
+    Launcher::named(process.name.as_bytes()).is_some()
+        || ["timeout", "rankshim"].contains(&&*process.name)
+}
+
+pub(super) fn has_children() -> bool {
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    rustix::process::waitid(WaitId::All, peek).is_ok()
+}
+
+/// Kills and reaps all our descendants but the `spared` and theirs. Returns those that would not die.
+pub fn kill_children(spared: &[Pid]) -> Vec<Process> {
+    let give_up = Instant::now() + KILL_PATIENCE;
+    while has_children() {
+        let mut doomed = table::descendants(|process| !spared.contains(&process.pid));
+        doomed.retain(|process| !spared.contains(&process.pid));
+        if (doomed.is_empty() && !spared.is_empty()) || Instant::now() > give_up {
+            return doomed;
+        }
+        for process in &doomed {
+            let _ = kill_process(process.pid, Signal::KILL);
+        }
+        std::thread::sleep(Duration::from_millis(1));
+        for child in doomed.iter().filter(|process| process.parent == Some(getpid())) {
+            let _ = rustix::process::waitpid(Some(child.pid), WaitOptions::NOHANG);
+        }
+    }
+    Vec::new()
+}

@@ -1,0 +1,27 @@
+//! Globs that cover the whole text and know only `*` and `?`.
+
+pub fn matches(glob: &str, text: &str) -> bool {
+    let (glob, text) = (glob.as_bytes(), text.as_bytes());
+    let next_character =
+        |at: usize| at + 1 + text[at + 1..].iter().take_while(|b| **b >> 6 == 0b10).count();
+    let (mut in_glob, mut in_text) = (0, 0);
+    // Where to resume if the latest star has to take one more character.
+    let mut star = None;
+    while in_text < text.len() {
+        match glob.get(in_glob) {
+            Some(b'*') if in_glob + 1 == glob.len() => return true,
+            Some(b'*') => {
+                in_glob += 1;
+                star = Some((in_glob, in_text));
+            }
+            Some(b'?') => (in_glob, in_text) = (in_glob + 1, next_character(in_text)),
+            Some(byte) if *byte == text[in_text] => (in_glob, in_text) = (in_glob + 1, in_text + 1),
+            _ => {
+                let Some((after_star, taken_to)) = star else { return false };
+                (in_glob, in_text) = (after_star, next_character(taken_to));
+                star = Some((in_glob, in_text));
+            }
+        }
+    }
+    glob[in_glob..].iter().all(|byte| *byte == b'*')
+}

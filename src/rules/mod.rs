@@ -1,0 +1,148 @@
+//! Rules files: what they hold, and loading one with all that it includes.
+
+pub(crate) mod condition;
+pub mod glob;
+mod parse;
+pub mod pattern;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use condition::Condition;
+pub use parse::parse;
+use pattern::Pattern;
+
+use crate::backend::Detection;
+use crate::error::{Error, Result};
+use crate::options::Settings;
+use crate::text;
+
+const BUILT_IN_NAME: &str = "rocshmem";
+const BUILT_IN: &str = include_str!("../../rules/rocshmem.toml");
+const DEEPEST_INCLUDE: usize = 8;
+
+#[derive(Clone, serde::Serialize)]
+pub struct Origin {
+    #[serde(serialize_with = "lossy")]
+    pub file: Rc<Path>,
+    pub line: usize,
+}
+
+fn lossy<S: serde::Serializer>(path: &Rc<Path>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.file.display(), self.line)
+    }
+}
+
+pub struct Rule {
+    pub origin: Origin,
+    pub conditions: Vec<Condition>,
+    pub actions: Actions,
+}
+
+#[derive(Default)]
+pub struct Actions {
+    pub skip: Option<String>,
+    pub xfail: Option<String>,
+    pub settings: Settings,
+    pub set_env: Vec<(String, String)>,
+    pub fail_on_output: Vec<Pattern>,
+    pub skip_on_output: Vec<Pattern>,
+}
+
+/// One file, before its includes are followed.
+#[derive(Default)]
+pub struct RulesFile {
+    includes: Vec<(String, Origin)>,
+    backend: Option<Detection>,
+    rules: Vec<Rule>,
+}
+
+pub(crate) struct Rules {
+    pub backend: Detection,
+    pub rules: Vec<Rule>,
+}
+
+impl Rules {
+    pub fn load(path: Option<&Path>) -> Result<Self> {
+        let mut loader = Loader::default();
+        match path {
+            Some(path) => loader.add_file(path, None)?,
+            None => loader.add_built_in()?,
+        }
+        let backend = match loader.backend {
+            Some(table) => table,
+            None => {
+                let (preamble, _rules) = BUILT_IN.split_once("[[rule]]").unwrap_or_default();
+                parse(preamble, Path::new(BUILT_IN_NAME))?.backend.unwrap_or_default()
+            }
+        };
+        Ok(Self { backend, rules: loader.rules })
+    }
+}
+
+#[derive(Default)]
+struct Loader {
+    backend: Option<Detection>,
+    rules: Vec<Rule>,
+    /// The files being read, outermost first.
+    open: Vec<PathBuf>,
+    /// A file counts once, however many others include it.
+    done: Vec<PathBuf>,
+    has_built_in: bool,
+}
+
+impl Loader {
+    fn add_built_in(&mut self) -> Result<()> {
+        if !std::mem::replace(&mut self.has_built_in, true) {
+            self.add(parse(BUILT_IN, Path::new(BUILT_IN_NAME))?);
+        }
+        Ok(())
+    }
+
+    fn add_file(&mut self, path: &Path, included_at: Option<&Origin>) -> Result<()> {
+        let identity = path.canonicalize().unwrap_or_else(|_| path.into());
+        let blame = |cause: &dyn fmt::Display| match included_at {
+            Some(origin) => Error::at_line(&origin.file, origin.line, cause),
+            None => Error::in_file(path, cause),
+        };
+        if self.open.contains(&identity) {
+            return Err(blame(&format_args!("including {} makes a cycle", path.display())));
+        } else if self.open.len() > DEEPEST_INCLUDE {
+            return Err(blame(&format_args!(
+                "includes are nested over the limit of {DEEPEST_INCLUDE} deep"
+            )));
+        } else if self.done.contains(&identity) {
+            return Ok(());
+        }
+        let text = text::read(path, text::CONFIG_LIMIT_MIB).map_err(|error| match error {
+            Error::Io { .. } if included_at.is_some() => blame(&error),
+            other => other,
+        })?;
+        let file = parse(&text, path)?;
+        self.open.push(identity);
+        for (name, origin) in &file.includes {
+            match name.as_str() {
+                BUILT_IN_NAME => self.add_built_in()?,
+                _ => self.add_file(&path.with_file_name("").join(name), Some(origin))?,
+            }
+        }
+        self.done.extend(self.open.pop());
+        self.add(file);
+        Ok(())
+    }
+
+    fn add(&mut self, mut file: RulesFile) {
+        self.backend = file.backend.or(self.backend.take());
+        if self.rules.is_empty() {
+            self.rules = file.rules;
+        } else {
+            self.rules.append(&mut file.rules);
+        }
+    }
+}

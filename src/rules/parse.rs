@@ -1,0 +1,296 @@
+//! The TOML format of a rules file. Every mistake is an error with its line.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::path::Path;
+use std::rc::Rc;
+
+use toml::Spanned;
+use toml::de::{DeString, DeTable, DeValue};
+
+use super::condition::{Condition, Fact};
+use super::pattern::Pattern;
+use super::{Actions, Origin, Rule, RulesFile};
+use crate::backend::Detection;
+use crate::error::{Error, Result, did_you_mean};
+use crate::options::{SPECS, Target};
+
+const FILE_KEYS: &str = "include backend rule";
+const BACKEND_KEYS: &str = "env probe compiled";
+const CONDITION_KEYS: &str = "test test_regex executable backend launcher vendor arch env build \
+                              ranks gpus gpu_memory_mib shm_mib unless";
+const ACTION_KEYS: &str = "skip xfail timeout retries keep_children skip_on_exit ranks_per_gpu \
+                           need_gpus set_env fail_on_output skip_on_output";
+
+pub fn parse(text: &str, path: &Path) -> Result<RulesFile> {
+    let source = Source {
+        file: path.into(),
+        newlines: memchr::memchr_iter(b'\n', text.as_bytes()).collect(),
+    };
+    let document = DeTable::parse(text).map_err(|error| {
+        source.error(error.span().map_or(0, |span| span.start), error.message())
+    })?;
+    let mut file = RulesFile::default();
+    for entry in source.entries(document.get_ref()) {
+        match entry.key() {
+            "include" => file.includes = entry.list(|item| Ok((item.string()?, item.origin())))?,
+            "backend" => file.backend = Some(entry.detection()?),
+            "rule" if entry.value.get_ref().is_array() => file.rules = entry.list(Entry::rule)?,
+            "rule" => {
+                return Err(entry.error("each rule begins with `[[rule]]`, in double brackets"));
+            }
+            _ => return Err(entry.unknown_key(&[FILE_KEYS])),
+        }
+    }
+    Ok(file)
+}
+
+struct Source {
+    file: Rc<Path>,
+    newlines: Vec<usize>,
+}
+
+impl Source {
+    fn origin(&self, offset: usize) -> Origin {
+        Origin {
+            file: self.file.clone(),
+            line: self.newlines.partition_point(|at| *at < offset) + 1,
+        }
+    }
+
+    fn error(&self, offset: usize, cause: impl Display) -> Error {
+        Error::at_line(&self.file, self.origin(offset).line, cause)
+    }
+
+    fn entries<'a>(&'a self, table: &'a DeTable) -> impl Iterator<Item = Entry<'a>> {
+        table.iter().map(|(key, value)| Entry { source: self, key, value })
+    }
+}
+
+/// A key with its value, or with one item of its list.
+#[derive(Clone, Copy)]
+struct Entry<'a> {
+    source: &'a Source,
+    key: &'a Spanned<DeString<'a>>,
+    value: &'a Spanned<DeValue<'a>>,
+}
+
+/// Values by their type.
+impl<'a> Entry<'a> {
+    fn key(self) -> &'a str {
+        self.key.get_ref()
+    }
+
+    fn origin(self) -> Origin {
+        self.source.origin(self.value.span().start)
+    }
+
+    fn error(self, cause: impl Display) -> Error {
+        self.source.error(self.value.span().start, cause)
+    }
+
+    fn expected(self, what: &str) -> Error {
+        let found = match (self.value.get_ref(), self.scalar()) {
+            (DeValue::String(text), _) => format!("{text:?}"),
+            (_, Some(text)) => text.into(),
+            (DeValue::Array(items), _) if items.is_empty() => "an empty list".into(),
+            (DeValue::Array(_), _) => "a list".into(),
+            (other, _) => format!("a {}", other.type_str()),
+        };
+        self.error(format_args!("`{}` takes {what}, not {found}", self.key()))
+    }
+
+    fn unknown_key(self, known: &[&'static str]) -> Error {
+        let hint = did_you_mean(self.key(), known.iter().flat_map(|keys| keys.split(' ')));
+        let hint = if hint.is_empty() {
+            format!("; the keys here are: {}", known.join(" "))
+        } else {
+            hint
+        };
+        self.source.error(self.key.span().start, format_args!("unknown key `{}`{hint}", self.key()))
+    }
+
+    /// A string, number or boolean, as text.
+    fn scalar(self) -> Option<Cow<'a, str>> {
+        Some(match self.value.get_ref() {
+            DeValue::String(text) => Cow::Borrowed(&**text),
+            DeValue::Integer(n) => {
+                i128::from_str_radix(n.as_str(), n.radix()).ok()?.to_string().into()
+            }
+            DeValue::Float(number) => number.as_str().into(),
+            DeValue::Boolean(value) => value.to_string().into(),
+            _ => return None,
+        })
+    }
+
+    fn text(self) -> Result<String> {
+        let text = self.scalar().filter(|text| !text.contains('\0'));
+        text.map(Cow::into_owned).ok_or_else(|| self.expected("a string or a number"))
+    }
+
+    fn string(self) -> Result<String> {
+        let text = self.value.get_ref().as_str().filter(|text| !text.trim().is_empty());
+        text.map(String::from).ok_or_else(|| self.expected("some text in quotes"))
+    }
+
+    /// A single value stands for a list of one.
+    fn list<T>(self, read: impl Fn(Self) -> Result<T>) -> Result<Vec<T>> {
+        let items =
+            self.value.get_ref().as_array().map_or(std::slice::from_ref(self.value), |items| items);
+        let mut list = Vec::with_capacity(items.len());
+        for value in items {
+            list.push(read(Self { value, ..self })?);
+        }
+        Ok(list)
+    }
+
+    /// An empty list in a rule would quietly switch the rule off.
+    fn any_of<T>(self, read: impl Fn(Self) -> Result<T>) -> Result<Vec<T>> {
+        Some(self.list(read)?)
+            .filter(|list| !list.is_empty())
+            .ok_or_else(|| self.expected("at least one value"))
+    }
+
+    fn table(self) -> Result<impl Iterator<Item = Self>> {
+        let table = self.value.get_ref().as_table().ok_or_else(|| self.expected("a table"))?;
+        Ok(self.source.entries(table))
+    }
+
+    fn filled_table(self) -> Result<impl Iterator<Item = Self>> {
+        let mut entries = self.table()?.peekable();
+        entries.peek().ok_or_else(|| self.error(format_args!("`{}` is empty", self.key())))?;
+        Ok(entries)
+    }
+
+    fn patterns(self) -> Result<Vec<Pattern>> {
+        self.any_of(|item| Ok(Pattern::new(item.string()?, item.origin())))
+    }
+}
+
+/// Values by their meaning.
+impl Entry<'_> {
+    fn detection(self) -> Result<Detection> {
+        let mut detection = Detection::default();
+        for entry in self.table()? {
+            match entry.key() {
+                "env" => detection.variables = entry.list(Entry::string)?,
+                "probe" => detection.probes = entry.list(Entry::string)?,
+                "compiled" => {
+                    let rows =
+                        entry.table()?.map(|row| Ok((row.key().to_lowercase(), row.string()?)));
+                    detection.compiled = rows.collect::<Result<_>>()?;
+                }
+                _ => return Err(entry.unknown_key(&[BACKEND_KEYS])),
+            }
+        }
+        Ok(detection)
+    }
+
+    fn rule(self) -> Result<Rule> {
+        let (mut conditions, mut actions, mut acts) = (Vec::new(), Actions::default(), false);
+        for entry in self.table()? {
+            if !entry.add_condition(&mut conditions)? {
+                entry.add_action(&mut actions)?;
+                acts = true;
+            }
+        }
+        if !acts {
+            return Err(
+                self.error(format_args!("this rule has no action; give it one of: {ACTION_KEYS}"))
+            );
+        }
+        conditions.sort_by_key(Condition::cost);
+        Ok(Rule { origin: self.origin(), conditions, actions })
+    }
+
+    /// Returns whether the key is a condition's.
+    fn add_condition(self, conditions: &mut Vec<Condition>) -> Result<bool> {
+        let globs = |fact| Ok::<_, Error>(Condition::Globs(fact, self.any_of(Entry::string)?));
+        let caseless = |fact| {
+            Ok(Condition::Globs(
+                fact,
+                self.any_of(|item| Ok(item.string()?.trim().to_lowercase()))?,
+            ))
+        };
+        let comparison = |item: Self| {
+            let parsed = item.scalar().and_then(|text| text.parse().ok());
+            parsed.ok_or_else(|| item.expected(r#"a number, or a comparison such as ">8""#))
+        };
+        let numbers = |fact| Ok(Condition::Numbers(fact, self.any_of(comparison)?));
+        let condition = match self.key() {
+            "test" => globs(Fact::Test),
+            "executable" => globs(Fact::Executable),
+            "backend" => caseless(Fact::Backend),
+            "launcher" => caseless(Fact::Launcher),
+            "vendor" => caseless(Fact::Vendor),
+            "arch" => caseless(Fact::Arch),
+            "ranks" => numbers(Fact::Ranks),
+            "gpus" => numbers(Fact::Gpus),
+            "gpu_memory_mib" => numbers(Fact::GpuMemoryMib),
+            "shm_mib" => numbers(Fact::ShmMib),
+            "test_regex" => self.patterns().map(Condition::NameRegexes),
+            "unless" => self.unless(),
+            key @ ("env" | "build") => {
+                let fact = if key == "env" { Fact::Variable } else { Fact::BuildRow };
+                for entry in self.filled_table()? {
+                    conditions.push(Condition::Globs(
+                        fact(entry.key().into()),
+                        entry.any_of(Entry::text)?,
+                    ));
+                }
+                return Ok(true);
+            }
+            _ => return Ok(false),
+        };
+        conditions.push(condition?);
+        Ok(true)
+    }
+
+    fn unless(self) -> Result<Condition> {
+        let mut conditions = Vec::new();
+        for entry in self.filled_table()? {
+            if !entry.add_condition(&mut conditions)? {
+                return Err(entry.unknown_key(&[CONDITION_KEYS]));
+            }
+        }
+        conditions.sort_by_key(Condition::cost);
+        Ok(Condition::Unless(conditions))
+    }
+
+    fn add_action(self, actions: &mut Actions) -> Result<()> {
+        match self.key() {
+            "skip" => actions.skip = Some(self.string()?),
+            "xfail" => actions.xfail = Some(self.string()?),
+            "fail_on_output" => actions.fail_on_output = self.patterns()?,
+            "skip_on_output" => actions.skip_on_output = self.patterns()?,
+            "keep_children" => {
+                let keep = self.value.get_ref().as_bool();
+                actions.settings.keep_children =
+                    Some(keep.ok_or_else(|| self.expected("true or false"))?);
+            }
+            "set_env" => {
+                for entry in self.filled_table()? {
+                    if entry.key().is_empty() || entry.key().contains(['=', '\0']) {
+                        return Err(entry
+                            .error(format_args!("{:?} is no name for a variable", entry.key())));
+                    }
+                    actions.set_env.push((entry.key().into(), entry.text()?));
+                }
+            }
+            "need_gpus" | "ranks_per_gpu" if actions.settings.need.is_some() => {
+                return Err(self.error("a rule takes `need_gpus` or `ranks_per_gpu`, not both"));
+            }
+            key => {
+                let set = SPECS.iter().find_map(|spec| match spec.target {
+                    Target::Setting(rule_key, set) if rule_key == key => Some(set),
+                    _ => None,
+                });
+                let set = set.ok_or_else(|| self.unknown_key(&[CONDITION_KEYS, ACTION_KEYS]))?;
+                let value = self.scalar().unwrap_or_default();
+                set(&mut actions.settings, (*value).as_ref())
+                    .map_err(|what| self.expected(what))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,35 @@
+//! From a test's name to the name of its files.
+
+use std::ffi::OsStr;
+
+use xxhash_rust::xxh64::xxh64;
+
+/// Leaves room, within a file name's 255 bytes, for a rank, a copy's number and the suffix.
+const LONGEST_PLAIN: usize = 220;
+const LONGEST_READABLE_PART: usize = 120;
+
+/// A name that is a safe file name stays as it is. Any other gets its readable part, a `~` and a
+/// hash; since no safe name has a `~`, the two kinds cannot meet.
+pub fn file_stem(name: &OsStr) -> String {
+    if let Some(name) = name.to_str().filter(|name| is_safe(name)) {
+        return name.into();
+    }
+    let readable = |c: char| if c.is_alphanumeric() || "-.".contains(c) { c } else { '_' };
+    let readable: String = name.to_string_lossy().chars().map(readable).collect();
+    let readable = readable.trim_start_matches(['.', '-', '_']);
+    let readable = &readable[..readable.floor_char_boundary(LONGEST_READABLE_PART)];
+    let hash = xxh64(name.as_encoded_bytes(), 0) >> 16;
+    format!("{}~{hash:012x}", if readable.is_empty() { "test" } else { readable })
+}
+
+fn is_safe(name: &str) -> bool {
+    // `a.failed` and `a.rank3` would take files that belong to `a`.
+    let is_our_suffix = |suffix: &str| {
+        suffix == "failed"
+            || suffix.strip_prefix("rank").is_some_and(|rank| rank.parse::<u64>().is_ok())
+    };
+    (1..=LONGEST_PLAIN).contains(&name.len())
+        && !name.starts_with(['.', '-'])
+        && !name.contains(|c: char| c.is_control() || "/\\~".contains(c))
+        && !name.rsplit_once('.').is_some_and(|(_, suffix)| is_our_suffix(suffix))
+}

@@ -1,0 +1,84 @@
+//! The report as JUnit XML, in the subset that both Jenkins and GitLab read.
+
+use std::io::{self, Write};
+
+use quick_xml::Writer;
+use quick_xml::events::{BytesDecl, BytesText, Event};
+
+use super::{Report, log_end, printable, skip_reason};
+use crate::record::{Record, Verdict};
+
+/// How much of a failed test's log is included.
+const LOG_LIMIT: u64 = 16 << 10;
+
+/// The element that tells of a verdict: a `failure` is the test's doing and an `error` is not.
+fn element(verdict: Verdict) -> Option<&'static str> {
+    match verdict {
+        Verdict::Passed | Verdict::Flaky => None,
+        Verdict::Skipped | Verdict::Xfailed => Some("skipped"),
+        Verdict::Failed | Verdict::Crashed | Verdict::Timeout | Verdict::Xpassed => Some("failure"),
+        _ => Some("error"),
+    }
+}
+
+pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let count = |name| report.counts.count(|verdict| element(verdict) == Some(name)).to_string();
+    let seconds: f64 = report.tests.iter().map(|record| record.duration().as_secs_f64()).sum();
+    let totals = [
+        ("name", "rankshim".into()),
+        ("tests", report.tests.len().to_string()),
+        ("failures", count("failure")),
+        ("errors", count("error")),
+        ("time", format!("{:.3}", seconds.abs())),
+    ];
+    let began =
+        report.span.as_ref().map(|span| humantime::format_rfc3339_seconds(span.from.0).to_string());
+    let began = began.map(|time| ("timestamp", time.trim_end_matches('Z').to_owned()));
+    let of_suite: Vec<_> =
+        totals.iter().cloned().chain([("skipped", count("skipped"))]).chain(began).collect();
+    fn borrowed<'a>(pairs: &'a [(&str, String)]) -> impl Iterator<Item = (&'a str, &'a str)> {
+        pairs.iter().map(|(name, value)| (*name, value.as_str()))
+    }
+
+    let mut xml = Writer::new_with_indent(out, b' '.into(), 2);
+    xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
+    xml.create_element("testsuites").with_attributes(borrowed(&totals)).write_inner_content(
+        |xml| {
+            let suite = xml.create_element("testsuite").with_attributes(borrowed(&of_suite));
+            suite
+                .write_inner_content(|xml| {
+                    xml.create_element("properties").write_inner_content(|xml| {
+                        let span = [("name", "span"), ("value", &*report.when())];
+                        xml.create_element("property").with_attributes(span).write_empty().map(drop)
+                    })?;
+                    report.tests.iter().try_for_each(|record| write_case(record, xml))
+                })
+                .map(drop)
+        },
+    )?;
+    writeln!(xml.into_inner())
+}
+
+fn write_case(record: &Record, xml: &mut Writer<&mut dyn Write>) -> io::Result<()> {
+    let (name, time) =
+        (printable(&record.title()), format!("{:.3}", record.duration().as_secs_f64()));
+    let case = xml.create_element("testcase").with_attributes([
+        ("name", &*name),
+        ("classname", "rankshim"),
+        ("time", &*time),
+    ]);
+    let Some(element) = element(record.verdict) else { return case.write_empty().map(drop) };
+    let message = printable(&skip_reason(record));
+    case.write_inner_content(|xml| {
+        let element = xml.create_element(element).with_attribute(("message", &*message));
+        if record.verdict.is_skip() {
+            return element.write_empty().map(drop);
+        }
+        let output = log_end(record, LOG_LIMIT).unwrap_or_default();
+        element
+            .with_attribute(("type", &*record.verdict.to_string()))
+            .write_text_content(BytesText::new(&output))
+            .map(drop)
+    })
+    .map(drop)
+}
