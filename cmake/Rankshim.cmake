@@ -1,8 +1,7 @@
 # Adds CTest tests that run through rankshim. For CMake 3.20 and later.
 #
 #   rankshim_add_test(NAME name [RANKS n] [GPUS n] [TIMEOUT time] [RULES file]
-#                     [WORKING_DIRECTORY folder] [PROPERTIES key value...]
-#                     COMMAND target-or-program [args...])
+#                     [WORKING_DIRECTORY folder] COMMAND target-or-program [args...])
 #   rankshim_discover_tests(target [arguments of gtest_discover_tests...])
 #
 # RANKSHIM_EXECUTABLE is looked for on PATH unless it is set. RANKSHIM_OPTIONS is a list of
@@ -24,7 +23,7 @@ function(rankshim_add_test)
   endwhile()
   math(EXPR program_index "${index} + 1")
   set(keywords NAME RANKS GPUS TIMEOUT RULES WORKING_DIRECTORY)
-  cmake_parse_arguments(arg "" "${keywords}" PROPERTIES ${settings})
+  cmake_parse_arguments(arg "" "${keywords}" "" ${settings})
   if(DEFINED arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "rankshim_add_test: unknown arguments: ${arg_UNPARSED_ARGUMENTS}")
   elseif(DEFINED arg_KEYWORDS_MISSING_VALUES)
@@ -85,7 +84,7 @@ function(rankshim_add_test)
     add_test(NAME "${arg_NAME}" WORKING_DIRECTORY "${arg_WORKING_DIRECTORY}"
              COMMAND "${RANKSHIM_EXECUTABLE}" ${options} --name "${arg_NAME}" --
                      ${launcher} "${program}" ${launcher_postflags}]] "${arguments})")
-  set_tests_properties("${arg_NAME}" PROPERTIES ${properties} ${arg_PROPERTIES})
+  set_tests_properties("${arg_NAME}" PROPERTIES ${properties})
 
   # Properties can still be set after this call, so look at them when the directory is done.
   cmake_language(EVAL CODE "cmake_language(DEFER CALL _rankshim_check_test [====[${arg_NAME}]====])")

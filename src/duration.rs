@@ -19,7 +19,8 @@ pub fn parse(text: &str) -> Option<Duration> {
         _ => return None,
     };
     let number: f64 = number.trim_end().parse().ok()?;
-    (number >= 0.0).then(|| Duration::from_secs_f64((number.abs() * unit_s).min(CENTURY_S)))
+    (number >= 0.0 && number.is_finite())
+        .then(|| Duration::from_secs_f64((number.abs() * unit_s).min(CENTURY_S)))
 }
 
 pub fn show(duration: Duration) -> String {

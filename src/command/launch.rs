@@ -113,15 +113,18 @@ impl Command {
         }
     }
 
-    /// srun's `--export`: without `ALL`, the ranks get only what is listed.
+    /// srun's `--export`: without `ALL`, the ranks get only what is listed; with it, a value that
+    /// the caller has already wins.
     fn export(&mut self, list: Word) {
         let items = || list.split(|byte| *byte == b',');
         let (inherited, set_before) = (self.env.clone(), self.rank_env.clone());
-        if !items().any(|item| item.eq_ignore_ascii_case(b"ALL")) {
+        let all = items().any(|item| item.eq_ignore_ascii_case(b"ALL"));
+        if !all {
             self.clear_env();
         }
         for item in items() {
             match (assignment(item), inherited.raw(os(item))) {
+                (Some((name, _)), _) if all && inherited.raw(os(name)).is_some() => {}
                 (Some((name, value)), _) => self.set(name, value),
                 (None, Some(value)) if set_before.contains_key(&*String::from_utf8_lossy(item)) => {
                     self.set(item, value.as_encoded_bytes());

@@ -89,7 +89,9 @@ impl Launcher {
         let oddities = |family: Self| {
             let opts = family.grammar().read(words, 1);
             let is_no_program = |word: &Word| number(word).is_some() || *word == b"all";
-            opts.unlisted + usize::from(words.get(opts.end).is_none_or(is_no_program))
+            let lacks_program =
+                words.get(opts.end).is_none_or(is_no_program) && !opts.has(PartsFile);
+            opts.unlisted + usize::from(lacks_program)
         };
         let scores = [Self::OpenMpi, Self::Hydra, Self::Pals].map(|f| (f, oddities(f)));
         let least = scores.iter().map(|(_, score)| *score).min();

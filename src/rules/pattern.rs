@@ -43,7 +43,7 @@ fn is_special(character: char) -> bool {
 }
 
 /// Text that every match begins with; empty if there is no telling.
-fn required_opening(source: &str) -> &str {
+pub fn required_opening(source: &str) -> &str {
     let body = source.strip_prefix('^').unwrap_or(source);
     let (opening, rest) = body.split_at(body.find(is_special).unwrap_or(body.len()));
     let mut depth = 0;

@@ -44,7 +44,7 @@ const TOOLS: [Tool; 3] = [
         frame: |line| Some(line.strip_prefix('#')?.split_once(" 0x")?.1.split_once(' ')?.1),
     },
     Tool {
-        command: &["gdb", "-nx", "-batch", "-readnever", "-ex", "backtrace 200", "-p"],
+        command: &["gdb", "-nx", "-batch", "-ex", "backtrace 200", "-p"],
         only_python: false,
         // `#1  0x00007f3c in main ()`
         frame: |line| {
@@ -130,8 +130,7 @@ pub fn take(
         let mut waiting: Vec<_> = (0..processes.len()).filter(wanted).rev().collect();
         let mut running = Vec::new();
         for index in &waiting {
-            stacks[*index]
-                .get_or_insert_with(|| Err(format!("{} did not answer in time", tool.command[0])));
+            stacks[*index] = Some(Err(format!("{} did not answer in time", tool.command[0])));
         }
         while !(waiting.is_empty() && running.is_empty()) && Instant::now() < deadline {
             while running.len() < AT_ONCE

@@ -1,0 +1,33 @@
+//! Timing commands against each other.
+
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+pub struct Runner {
+    pub command: Command,
+    pub expected_code: i32,
+}
+
+/// Runs the commands in turn, `rounds` times over, and gives each one's median in milliseconds.
+/// `reset` is called, untimed, before every run.
+pub fn race<const N: usize>(rounds: usize, mut runners: [Runner; N], reset: impl Fn()) -> [f64; N] {
+    let mut times = [(); N].map(|()| Vec::new());
+    let mut order: Vec<_> = (0..N).collect();
+    let mut random = fastrand::Rng::with_seed(1);
+    // The first round only warms the caches.
+    for round in 0..=rounds {
+        random.shuffle(&mut order);
+        for &index in &order {
+            reset();
+            let Runner { command, expected_code } = &mut runners[index];
+            let started = Instant::now();
+            let status = command.stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap();
+            times[index].extend((round > 0).then(|| started.elapsed().as_secs_f64() * 1e3));
+            assert_eq!(status.code(), Some(*expected_code), "{command:?}");
+        }
+    }
+    times.map(|mut times| {
+        times.sort_by(f64::total_cmp);
+        times[times.len() / 2]
+    })
+}

@@ -1,0 +1,75 @@
+use rustix::process::Signal;
+
+use crate::support::{MPIS, Ran, Sandbox, finish, signal};
+
+/// Runs four ranks until all have started, and then lets the time be up.
+fn time_out(sandbox: &Sandbox, line: &str) -> Ran {
+    let child = sandbox.start(line);
+    (0..4).for_each(|rank| sandbox.await_file(&format!("ready.{rank}")));
+    // Let the others get from their `ready` file into the barrier.
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    signal(&child, Signal::USR1);
+    finish(child).exits(124)
+}
+
+#[test]
+fn the_report_singles_out_the_rank_that_stays_away() {
+    for mpi in MPIS {
+        let sandbox = Sandbox::new();
+        sandbox.build_barrier(mpi);
+        let ran = time_out(&sandbox, &format!("t mpirun.{mpi} -n 4 ./barrier hang"));
+        let ran = ran
+            .says("  ranks 0-1,3: MPI_Barrier < main\n")
+            .says("stay_away < main   <-- the odd one out");
+        let row = ran.err.lines().find(|line| line.starts_with("  rank 2  pid")).unwrap();
+        assert!(
+            row.contains("sleeping") && row.contains("cpu ") && row.ends_with("./barrier hang"),
+            "{row}"
+        );
+        assert!(sandbox.read("t.log").contains("  rank 2: "));
+    }
+}
+
+#[test]
+fn gdb_serves_where_eu_stack_does_not() {
+    let sandbox = Sandbox::new();
+    sandbox.build_barrier("openmpi");
+    sandbox.script("bin/eu-stack", "exit 1");
+    time_out(&sandbox, "t mpirun.openmpi -n 4 ./barrier hang")
+        .says("ranks 0-1,3: MPI_Barrier")
+        .says("stay_away");
+}
+
+#[test]
+fn ranks_that_have_gone_are_listed_and_a_hung_tool_is_not_waited_for() {
+    let sandbox = Sandbox::new();
+    sandbox.script("bin/eu-stack", "sleep 1000");
+    sandbox.script("rank", "case $PMI_RANK in 1|2) exec touch ready.$PMI_RANK;; esac; touch ready.$PMI_RANK; sleep 1000");
+    time_out(&sandbox, "t mpirun.mpich -n 4 ./rank")
+        .says("already gone: ranks 1-2")
+        .says("did not answer in time");
+    assert_eq!(sandbox.survivors(), []);
+}
+
+#[test]
+fn the_launchers_own_timeout_is_a_timeout_with_a_report_before_it() {
+    let sandbox = Sandbox::new();
+    for line in [
+        "t mpirun.openmpi --timeout 4 -n 2 sleep 1000",
+        "MPIEXEC_TIMEOUT=4 t mpirun.mpich -n 2 sleep 1000",
+    ] {
+        sandbox
+            .run(line)
+            .exits(124)
+            .says("1s until the launcher's own timeout")
+            .says("rank 1  pid");
+        assert_eq!(sandbox.verdict("t"), "timeout");
+    }
+}
+
+#[test]
+fn the_early_report_kills_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.script("bin/mpirun", "until grep -q 'still alive' t.log; do sleep 0.01; done");
+    sandbox.run("t mpirun --timeout 1 a").exits(0).says("until the launcher's own timeout");
+}

@@ -1,0 +1,111 @@
+//! Command lines are only explained here, never run.
+
+use serde_json::{Value, json};
+
+use crate::support::{Sandbox, finish};
+
+#[test]
+fn every_recorded_case_reads_right() {
+    for line in include_str!("../data/launchers.jsonl").lines() {
+        let case: Value = serde_json::from_str(line).unwrap();
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
+        let sandbox = Sandbox::new();
+        for (path, content) in case["files"].as_object().unwrap() {
+            sandbox.write(path, text(content));
+        }
+        for path in case["executables"].as_array().unwrap() {
+            sandbox.script(&text(path), "exit 1");
+        }
+        let mut command = sandbox.shim("--explain --format json case");
+        command.args(case["argv"].as_array().unwrap().iter().map(text));
+        command
+            .envs(case["env"].as_object().unwrap().iter().map(|(name, value)| (name, text(value))));
+        let shown = finish(command.spawn().unwrap()).exits(0).json();
+        for key in ["executable", "ranks", "remote", "rank_env"] {
+            assert_eq!(shown[key], case[key], "{key} of {}", case["id"]);
+        }
+        // Where the options fit two families, either label will do.
+        assert!(
+            shown["launcher"] == case["launcher"] || shown["launcher"] == "mpi",
+            "{shown} for {}",
+            case["id"]
+        );
+    }
+}
+
+#[test]
+fn other_command_lines_read_right() {
+    let sandbox = Sandbox::new();
+    sandbox.write("saved", "\u{feff}# é\r\n\r\nlocalhost slots=2  \r\n127.0.0.1 slots=3");
+    sandbox.write("ranks", "rank 0=localhost slot=0\nrank 1=elsewhere slot=0\n");
+    let own_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    for (line, ranks, remote) in [
+        ("t mpirun --hostfile saved a", json!(5), false),
+        ("t mpirun -rf ranks a", json!(2), true),
+        (&format!("t mpirun -H {own_name}:2,localhost a"), json!(3), false),
+        ("t mpirun --from-the-future 7 -n 3 a", json!(3), false),
+        ("t mpiexec -n 4 -d 8 a", json!(4), false),
+        ("t mpirun -n 4 -s all a", json!(4), false),
+        ("t mpirun -N 2 -H x,y,x a", json!(4), true),
+        ("HOSTFILE=saved t mpirun -n 2 a", json!(2), false),
+        ("HOSTFILE=ranks t mpirun -n 2 a", json!(2), true),
+        ("HOSTFILE=ranks t a", json!(1), false),
+        ("HYDRA_HOST_FILE=ranks t mpiexec.hydra -n 2 a", json!(2), true),
+        ("SLURM_NNODES=3 'SLURM_TASKS_PER_NODE=4(x2),3' t mpirun a", json!(11), true),
+        ("SLURM_NNODES=3 t mpirun -ppn 2 a", json!(6), true),
+        ("t srun -lu -K1 --gres gpu:2 --ntasks=3 a", json!(3), true),
+        ("t aprun -n8 a : -n 2 b", json!(10), true),
+        ("t python3 -u -m torch.distributed.run --nproc_per_node=2 a", json!(2), false),
+        (
+            "t timeout -s9 5 rocprofv3 --pmc X Y -- env - A=1 mpirun -n 2 stdbuf -oL a",
+            json!(2),
+            false,
+        ),
+        ("put_n4_w1_wf2 mpirun a", json!(4), false),
+        ("put_n4_w1_z1 mpirun -n 2 a", json!(2), false),
+        ("NUM_RANKS=64 gemm_n1024_k8 a", json!(1), false),
+    ] {
+        let shown = sandbox.explain(line);
+        let read = (&shown["executable"], &shown["ranks"], &shown["remote"]);
+        assert_eq!(read, (&json!("a"), &ranks, &json!(remote)), "{line}");
+    }
+}
+
+#[test]
+fn an_unreadable_hostfile_is_left_to_the_launcher() {
+    let sandbox = Sandbox::new();
+    sandbox.write("wide", b"\xff\xfel\0o\0");
+    for (file, cause) in [("wide", "wide:1: not UTF-8"), ("absent", "cannot read absent")] {
+        let ran = sandbox
+            .run(&format!("--explain --format json t mpirun --hostfile {file} a"))
+            .warns(1)
+            .says(cause);
+        assert_eq!(ran.json()["remote"], true);
+    }
+}
+
+#[test]
+fn set_env_reaches_remote_ranks_through_the_launchers_option() {
+    let mut sandbox = Sandbox::new();
+    sandbox.rules("[[rule]]\nset_env = { K = 'v' }");
+    sandbox.script("hydra/mpiexec.hydra", "exit 1");
+    std::os::unix::fs::symlink("mpiexec.hydra", sandbox.path("hydra/mpiexec")).unwrap();
+    for (given, expected) in [
+        ("mpirun -H far a : -n 1 b", "mpirun -x K=v -H far a : -x K=v -n 1 b"),
+        ("mpiexec -hosts far a", "mpiexec -genv K=v -hosts far a"),
+        ("hydra/mpiexec -host far a", "hydra/mpiexec -genv K=v -host far a"),
+        ("srun a", "srun --export=ALL,K=v a"),
+        ("srun --export=NONE a", "srun --export=K=v a"),
+        ("srun --export PATH a", "srun --export PATH,K=v a"),
+        ("flux run a", "flux run --env K=v a"),
+        ("jsrun a", "jsrun -E K=v a"),
+        ("aprun a", "aprun -e K=v a"),
+        ("mpirun -n 2 a", "mpirun -n 2 a"),
+        ("mpirun -H far -x K=own a", "mpirun -H far -x K=own a"),
+    ] {
+        assert_eq!(
+            sandbox.explain(&format!("t {given}"))["command"],
+            json!(shlex::split(expected))
+        );
+    }
+}

@@ -1,0 +1,180 @@
+use std::io::Read;
+
+use crate::support::{Sandbox, await_that, finish, release};
+
+const BOTH: &str = "sh -c 'for n in 1 2 3; do echo out $n; echo err $n >&2; done'";
+
+#[test]
+fn streams_stay_apart_or_keep_their_exact_order() {
+    let sandbox = Sandbox::new();
+    let ran = sandbox.run(&format!("--no-banner t {BOTH}"));
+    assert_eq!((&*ran.out, &*ran.err), ("out 1\nout 2\nout 3\n", "err 1\nerr 2\nerr 3\n"));
+    let ordered = "out 1\nerr 1\nout 2\nerr 2\nout 3\nerr 3";
+    sandbox.sh(&format!("rankshim --no-banner t {BOTH} 2>&1")).prints_just(ordered);
+    assert_eq!(sandbox.read("t.log"), format!("# {BOTH}\n{ordered}\n"));
+}
+
+#[test]
+fn heavy_output_arrives_byte_for_byte_wherever_it_goes() {
+    let mut sandbox = Sandbox::new();
+    sandbox.rules("[[rule]]\ntest = 'watched'\nfail_on_output = 'needle in [a-z]+stack'");
+    sandbox.sh("head -c 20M /dev/urandom > data").exits(0);
+    for name in ["t", "watched", "--retries 1 t"] {
+        for redirection in ["> out", ">> out", "| cat > out", "| (sleep 0.3; cat) > out"] {
+            let log = name.rsplit(' ').next().unwrap();
+            let script = format!(
+                "rm -f out; rankshim {name} cat data {redirection}; cmp data out && tail -n +2 {log}.log | cmp data"
+            );
+            sandbox.sh(&script).exits(0).warns(0);
+        }
+    }
+    sandbox
+        .sh("echo needle in haystack > needle; rankshim watched cat data needle data > out")
+        .exits(1);
+}
+
+#[test]
+fn quiet_shows_the_output_only_on_failure() {
+    let sandbox = Sandbox::new();
+    sandbox.run("--quiet t echo hello").exits(0).prints_just("");
+    assert_eq!(sandbox.read("t.log"), "# echo hello\nhello\n");
+    sandbox.run("--quiet t sh -c 'echo hello; false'").exits(1).prints_just("hello");
+    sandbox
+        .run("--quiet --log-dir /proc/none t sh -c 'echo hello; false'")
+        .exits(1)
+        .prints_just("hello");
+}
+
+#[test]
+fn the_log_folder_comes_from_the_most_specific_setting() {
+    let sandbox = Sandbox::new();
+    sandbox.run("LOG_DIR=c t true");
+    sandbox.run("LOG_DIR=x ROCSHMEM_TEST_LOG_DIR=b t true");
+    sandbox.run("LOG_DIR=x ROCSHMEM_TEST_LOG_DIR=x RANKSHIM_LOG_DIR=a/deep t true");
+    assert!(
+        ["a/deep/t.log", "b/t.log", "c/t.log"].iter().all(|log| sandbox.has(log))
+            && !sandbox.has("x")
+    );
+}
+
+#[test]
+fn any_name_gets_its_own_log_inside_the_folder() {
+    let sandbox = Sandbox::new();
+    let long = "é".repeat(150);
+    let names =
+        ["a/b", "a_b", "../up", "..", "a", "a.failed", "a.rank0", &long, &format!("{long}x")];
+    for name in names {
+        sandbox.run(&format!("--log-dir logs {name} echo {name}")).exits(0).warns(0);
+    }
+    let report = sandbox.run("--report logs --format json").exits(0).json();
+    assert_eq!(report["counts"]["passed"], names.len());
+    for record in report["tests"].as_array().unwrap() {
+        assert!(
+            sandbox
+                .read(record["log"].as_str().unwrap())
+                .ends_with(&format!("\n{}\n", record["name"].as_str().unwrap()))
+        );
+    }
+}
+
+#[test]
+fn the_record_says_running_until_the_run_ends() {
+    let sandbox = Sandbox::new();
+    sandbox.run("t true").exits(0);
+    let holder = sandbox.hold("t");
+    assert_eq!(sandbox.verdict("t"), "running");
+    release(holder);
+    let record = sandbox.record("t");
+    let keys: Vec<_> = record.as_object().unwrap().keys().map(String::as_str).collect();
+    let expected = "attempts backend command duration_s exit_code gpus log name ranks reason signal started verdict version";
+    assert_eq!(keys.join(" "), expected);
+    assert_eq!(
+        (&record["verdict"], &record["log"]),
+        (&"passed".into(), &sandbox.path("t.log").to_str().into())
+    );
+}
+
+#[test]
+fn a_rerun_keeps_the_last_failing_log() {
+    let sandbox = Sandbox::new();
+    sandbox.run("t sh -c 'echo broken; false'").exits(1);
+    sandbox.run("t true").exits(0);
+    sandbox.run("t true").exits(0);
+    assert!(sandbox.read("t.failed.log").ends_with("\nbroken\n"));
+}
+
+#[test]
+fn two_runs_of_one_name_keep_both_logs() {
+    let sandbox = Sandbox::new();
+    let holder = sandbox.hold("t");
+    sandbox.run("t sh -c 'echo second; false'").exits(1).says("see log: ./t~2.log");
+    release(holder);
+    assert!(
+        !sandbox.read("t.log").contains("second")
+            && sandbox.read("t~2.log").ends_with("\nsecond\n")
+    );
+    sandbox.run("--report .").exits(1).prints("1 passed, 1 failed");
+    sandbox.run("t true").exits(0);
+    sandbox.run("--report .").exits(0).prints("1 test: 1 passed");
+}
+
+#[test]
+fn links_in_place_of_the_files_are_not_followed() {
+    let sandbox = Sandbox::new();
+    sandbox.write("precious", "mine");
+    sandbox
+        .sh("ln -s precious t.log; ln -s precious t.rankshim.json; ln precious u.rankshim.json")
+        .exits(0);
+    sandbox.run("t true").exits(0).warns(0);
+    sandbox.run("u true").exits(0).warns(0);
+    assert_eq!((&*sandbox.read("precious"), &*sandbox.verdict("t")), ("mine", "passed"));
+}
+
+#[test]
+fn a_log_that_cannot_be_written_costs_one_warning() {
+    let sandbox = Sandbox::new();
+    sandbox.run("--log-dir /proc/none t echo fine").exits(0).warns(1).prints_just("fine");
+    // A file size limit fails a write as a full disk does.
+    for flags in ["", "--retries 1"] {
+        let ran = sandbox.sh(&format!(
+            "set -o pipefail; ulimit -f 8; rankshim {flags} t head -c 5000000 /dev/zero | wc -c"
+        ));
+        ran.exits(0).warns(1).prints_just("5000000");
+    }
+    sandbox.sh("rankshim t echo kept > /dev/full").exits(0).warns(1);
+    assert!(sandbox.read("t.log").ends_with("\nkept\n"));
+}
+
+#[test]
+fn a_deleted_log_folder_is_put_back() {
+    let sandbox = Sandbox::new();
+    sandbox.run("--log-dir logs t sh -c 'echo before; rm -r logs; echo after'").exits(0).warns(0);
+    assert!(sandbox.read("logs/t.log").ends_with("\nbefore\nafter\n"));
+    assert_eq!(sandbox.verdict("logs/t"), "passed");
+}
+
+#[test]
+fn a_closed_reader_stops_only_the_tee() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("set -o pipefail; rankshim t seq 500000 | head -1").exits(0).warns(0);
+    assert!(sandbox.read("t.log").ends_with("\n500000\n"));
+}
+
+#[test]
+fn a_stalled_reader_holds_up_neither_the_test_nor_the_deadline() {
+    let sandbox = Sandbox::new();
+    let mut unread = sandbox.start("t seq 500000");
+    await_that("the verdict", || {
+        sandbox.has("t.log") && sandbox.read("t.rankshim.json").contains("passed")
+    });
+    let mut output = String::new();
+    unread.stdout.take().unwrap().read_to_string(&mut output).unwrap();
+    assert_eq!(output.lines().count(), 500_000);
+    finish(unread).exits(0);
+
+    let mut unread =
+        sandbox.start("--timeout 0.5 t sh -c 'seq 500000 | tee /dev/stderr; sleep 1000'");
+    assert_eq!(unread.wait().unwrap().code(), Some(124));
+    let mut unread = sandbox.start("--timeout 3 t seq 500000");
+    assert_eq!(unread.wait().unwrap().code(), Some(0));
+}

@@ -1,0 +1,231 @@
+//! Seeded random inputs against what must always hold.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
+use fastrand::Rng;
+use rankshim::command::Command;
+use rankshim::env::Env;
+use rankshim::machine::Machine;
+use rankshim::rules::glob;
+use rankshim::rules::pattern::{Matcher, required_opening};
+use rankshim::run::{Lines, file_stem};
+use regex::bytes::Regex;
+
+use crate::support::Sandbox;
+
+fn pick<'a>(random: &mut Rng, pieces: &[&'a str], most: usize) -> Vec<&'a str> {
+    (0..random.usize(..=most)).map(|_| pieces[random.usize(..pieces.len())]).collect()
+}
+
+fn read(words: &[&str]) -> Command {
+    Command::read(words.iter().map(OsString::from).collect(), &Env::default())
+}
+
+#[test]
+fn the_scanner_survives_any_words_and_picks_one_of_them() {
+    let words: Vec<_> = "mpirun mpiexec.hydra srun flux run jsrun aprun torchrun python -m env cmake -E timeout gdb --args \
+                         sh -c -n -N -x -genv --mca -H --export --map-by ppr:2:node -- - : = A=b 2 0 18446744073709551615 é a "
+        .split(' ')
+        .collect();
+    let mut random = Rng::with_seed(1);
+    for _ in 0..20_000 {
+        let argv = pick(&mut random, &words, 8);
+        let command = read(&argv);
+        assert!(
+            command.executable().is_none_or(|word| argv.iter().any(|given| word == *given)),
+            "{argv:?}"
+        );
+    }
+}
+
+#[test]
+fn options_wrappers_and_the_tests_own_arguments_change_nothing() {
+    let wrappers = [
+        "env -u X A=1",
+        "timeout -k 1 5",
+        "nice -n 3",
+        "taskset -c 0",
+        "valgrind -q",
+        "gdb -q --args",
+    ];
+    let options = [
+        "--mca k -1",
+        "-x B=-n",
+        "--oversubscribe",
+        "--bind-to none",
+        "--timeout 9",
+        "-wdir mpirun",
+    ];
+    let arguments = ["-n 99", "mpirun", "-H far", "--", "env", "a:"];
+    let mut random = Rng::with_seed(2);
+    for _ in 0..3000 {
+        let ranks = random.usize(1..100);
+        let mut some = |pieces| pick(&mut random, pieces, 3).join(" ");
+        let line = format!(
+            "{} mpirun {} -n {ranks} {} {} ./program {}",
+            some(&wrappers),
+            some(&options),
+            some(&options),
+            some(&wrappers),
+            some(&arguments)
+        );
+        let command = read(&line.split_whitespace().collect::<Vec<_>>());
+        assert_eq!(
+            (command.executable(), command.ranks, command.remote),
+            (Some("./program".as_ref()), Some(ranks), false),
+            "{line}"
+        );
+    }
+}
+
+#[test]
+fn a_mask_that_we_set_shows_exactly_the_chosen_devices_of_the_callers() {
+    let entries = [
+        "0", "1", "2", "3", "7", "9", "-1", " 2", "", "1.0", "0.1", "GPU-e090", "GPU-3e1e",
+        "GPU-0093", "x",
+    ];
+    let mut random = Rng::with_seed(3);
+    for (machine, variables) in [
+        (
+            "amd-mi300x-8",
+            &["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"][..],
+        ),
+        ("nvidia-no-proc-gpus", &["CUDA_VISIBLE_DEVICES"]),
+        ("intel-max-1550-4", &["ZE_AFFINITY_MASK"]),
+        ("tpu-v5e-8", &["TPU_VISIBLE_CHIPS"]),
+        ("ipu-c2-2", &["JAX_IPU_VISIBLE_DEVICES", "JAX_IPU_DEVICE_COUNT"]),
+    ] {
+        let sandbox = Sandbox::on(machine);
+        for _ in 0..200 {
+            let mut env = Env::default();
+            env.clear();
+            env.set("RANKSHIM_SYSROOT", sandbox.path("root"));
+            env.set("ZE_FLAT_DEVICE_HIERARCHY", ["FLAT", "COMPOSITE"][random.usize(..2)]);
+            for name in pick(&mut random, variables, 2) {
+                env.set(name, pick(&mut random, &entries, 4).join(","));
+            }
+            let machine = Machine::new(&env);
+            let gpus = machine.gpus(&env, None);
+            let mut chosen: Vec<_> = (0..gpus.visible.len()).filter(|_| random.bool()).collect();
+            if gpus.can_reorder() {
+                random.shuffle(&mut chosen);
+            } else if chosen.is_empty() {
+                continue;
+            }
+            for (name, value) in gpus.confine(&chosen, &env) {
+                env.set(name, value);
+            }
+            let seen: Vec<_> =
+                machine.gpus(&env, None).visible.iter().map(|seat| seat.index).collect();
+            assert_eq!(seen, chosen.iter().map(|at| gpus.visible[*at].index).collect::<Vec<_>>());
+        }
+    }
+}
+
+#[test]
+fn globs_agree_with_the_regexes_that_they_stand_for() {
+    let mut random = Rng::with_seed(4);
+    for _ in 0..400 {
+        let pattern = pick(&mut random, &["a", "é", "[", "*", "?"], 5).concat();
+        let regex = regex::escape(&pattern).replace(r"\*", ".*").replace(r"\?", ".");
+        let regex = Regex::new(&format!("^{regex}$")).unwrap();
+        for _ in 0..50 {
+            let text = pick(&mut random, &["a", "é", "è", "["], 6).concat();
+            assert_eq!(
+                glob::matches(&pattern, &text),
+                regex.is_match(text.as_bytes()),
+                "{pattern} on {text}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_regex_never_matches_without_its_required_opening() {
+    let pieces = [
+        "a", "b", "ab", "^", "?", "*", "{0}", "|", "(", ")", "(?i)", "(?x)", "[", "]", r"\(",
+        r"\)", " ", "#",
+    ];
+    let mut random = Rng::with_seed(5);
+    for _ in 0..4000 {
+        let source = pick(&mut random, &pieces, 6).concat();
+        let Ok(regex) = Regex::new(&source) else { continue };
+        for _ in 0..20 {
+            let text = pick(&mut random, &["a", "b", "A", "(", " "], 4).concat();
+            assert!(
+                !regex.is_match(text.as_bytes()) || text.contains(required_opening(&source)),
+                "{source} on {text}"
+            );
+        }
+    }
+}
+
+#[test]
+fn durations_scale_by_their_unit_and_junk_is_refused() {
+    let mut random = Rng::with_seed(6);
+    for _ in 0..5000 {
+        let (quarters, (unit, seconds)) =
+            (random.u32(..100_000), [("", 1), ("s", 1), ("m", 60), ("h", 3600)][random.usize(..4)]);
+        let parsed = rankshim::duration::parse(&format!("{}{unit}", f64::from(quarters) / 4.0));
+        assert_eq!(parsed, Some(std::time::Duration::from_millis(250) * quarters * seconds));
+        let junk =
+            pick(&mut random, &["1", "-", ".", "e999", "inf", "nan", "s", "é", " "], 4).concat();
+        assert!(rankshim::duration::parse(&junk).is_none() || junk.contains('1'), "{junk}");
+    }
+}
+
+#[test]
+fn log_names_stay_inside_the_folder_and_are_never_shared() {
+    let long = "é".repeat(70);
+    let pieces = ["a", "_", "/", ".", "~", "2", "-", "\n", ".failed", ".rank1", ".log", &long];
+    let mut random = Rng::with_seed(7);
+    let mut owners = HashMap::new();
+    for _ in 0..20_000 {
+        let mut name = pick(&mut random, &pieces, 5).concat().into_bytes();
+        name.extend((random.u8(..20) == 0).then(|| random.u8(0xf8..)));
+        let name = OsString::from_vec(name);
+        let stem = file_stem(&name);
+        for suffix in
+            [".log", ".failed.log", ".rank1.log", "~2.log", ".rank999999~999.rankshim.json"]
+        {
+            let file = format!("{stem}{suffix}");
+            assert!(file.len() <= 255 && !file.contains('/') && !file.starts_with('.'), "{file}");
+            assert_eq!(owners.entry(file).or_insert_with(|| name.clone()), &name);
+        }
+    }
+}
+
+#[test]
+fn output_matches_line_by_line_however_it_is_cut() {
+    let mut random = Rng::with_seed(8);
+    for source in ["ab", "^ab$", r"a\sb", "a[^x]b", r"\Aa\z", "^$", "b$"] {
+        let (matcher, oracle) = (Matcher::new(source).unwrap(), Regex::new(source).unwrap());
+        for _ in 0..2000 {
+            let text = pick(&mut random, &["a", "b", " ", "\n", "\r\n"], 10).concat();
+            let (mut lines, mut found, mut rest) = (Lines::default(), false, text.as_bytes());
+            while !rest.is_empty() {
+                let read = rest.split_off(..random.usize(1..=rest.len())).unwrap();
+                lines.feed(read, |block| found |= matcher.find_line(block).is_some());
+            }
+            lines.finish(|block| found |= matcher.find_line(block).is_some());
+            assert_eq!(
+                found,
+                text.lines().any(|line| oracle.is_match(line.as_bytes())),
+                "{source} on {text:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_match_is_found_where_an_endless_line_is_cut() {
+    let matcher = Matcher::new("needle").unwrap();
+    let (mut lines, mut found) = (Lines::default(), false);
+    for read in [&vec![b'x'; 1 << 20][..], b"nee", b"dle"] {
+        lines.feed(read, |block| found |= matcher.find_line(block).is_some());
+    }
+    lines.finish(|block| found |= matcher.find_line(block).is_some());
+    assert!(found);
+}
