@@ -111,8 +111,10 @@ impl Grammar {
             }
             let (listed, attached) = self.split(word);
             opts.unlisted += usize::from(listed.is_none());
-            // No program is called `4`, so a number after an unknown option is its value.
-            let number_follows = words.get(opts.end).is_some_and(|next| number(next).is_some());
+            // No program is called `4`, so a number after an unknown option is its value. The
+            // getopt programs' tables are complete enough, and `timeout` has a number of its own.
+            let number_follows = self.syntax == Syntax::Words
+                && words.get(opts.end).is_some_and(|next| number(next).is_some());
             let role = listed.unwrap_or(if number_follows { Role::Value } else { self.unlisted });
             let mut next_word = || {
                 let word = words.get(opts.end).copied();

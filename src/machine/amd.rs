@@ -34,17 +34,20 @@ impl Driver for Amd {
                 scan.add(Device::named(format!("KFD node {node}")), Err(why.into()));
                 continue;
             };
-            let get = |key| property(&properties, key).unwrap_or(0);
-            if get("simd_count") == 0 {
+            let keys =
+                ["simd_count", "drm_render_minor", "unique_id", "gfx_target_version", "device_id"];
+            let [simds, minor, unique, version, model] = values(&properties, keys);
+            if simds == 0 {
                 continue;
             }
-            let id = format!("renderD{}", get("drm_render_minor"));
+            let id = format!("renderD{minor}");
             let access = kfd.clone().and_then(|()| root.may_use(&format!("dev/dri/{id}")));
-            let known = |key| Some(get(key)).filter(|value| *value != 0);
-            let uuid = known("unique_id").map(|unique| format!("GPU-{unique:016x}"));
-            let arch = known("gfx_target_version")
-                .map(|v| format!("gfx{}{:x}{:x}", v / 10_000, v / 100 % 100, v % 100));
-            scan.add(Device { uuid, arch, folder, ..Device::named(id) }, access);
+            let uuid = (unique != 0).then(|| format!("GPU-{unique:016x}"));
+            let (major, minor, step) = (version / 10_000, version / 100 % 100, version % 100);
+            let arch = (version != 0).then(|| format!("gfx{major}{minor:x}{step:x}"));
+            // A card and a partition of one differ only in their SIMDs.
+            let model = (model, simds);
+            scan.add(Device { uuid, arch, model, folder, ..Device::named(id) }, access);
         }
         scan
     }
@@ -80,26 +83,25 @@ impl Driver for Amd {
         let banks = gpus.devices[index].folder.join("mem_banks");
         let frame_buffer_bytes = |bank: usize| {
             let properties = gpus.root.read(banks.join(format!("{bank}/properties"))).ok()?;
-            let is_frame_buffer = matches!(property(&properties, "heap_type")?, 1 | 2);
-            property(&properties, "size_in_bytes").filter(|_| is_frame_buffer)
+            let [heap, bytes] = values(&properties, ["heap_type", "size_in_bytes"]);
+            matches!(heap, 1 | 2).then_some(bytes)
         };
         let sizes = gpus.root.numbered(&banks, "").into_iter().filter_map(frame_buffer_bytes);
         sizes.reduce(u64::saturating_add).map(|bytes| bytes >> 20)
     }
-
-    fn kind(&self, gpus: &Gpus, index: usize) -> Option<String> {
-        // An MI300X and an MI325X, or a card and a partition, share an arch. Memory varies by a
-        // few MiB between cards of one model.
-        let gib = self.memory_mib(gpus, index).map(|mib| (mib + 512) >> 10);
-        Some(format!("{:?} {gib:?}", gpus.devices[index].arch))
-    }
 }
 
-/// The value on a `key decimal` line.
-fn property(text: &str, key: &str) -> Option<u64> {
-    let starts_line = |at: &usize| *at == 0 || text.as_bytes()[at - 1] == b'\n';
-    let mut found = memchr::memmem::find_iter(text.as_bytes(), key).filter(starts_line);
-    found.find_map(|at| text[at + key.len()..].strip_prefix(' ')?.lines().next()?.parse().ok())
+/// The values of these keys among `key decimal` lines; 0 for one that is missing.
+fn values<const N: usize>(text: &str, keys: [&str; N]) -> [u64; N] {
+    let mut values = [0; N];
+    for line in text.lines() {
+        for (key, value) in keys.iter().zip(&mut values) {
+            if line.as_bytes().get(key.len()) == Some(&b' ') && line.starts_with(key) {
+                *value = line[key.len() + 1..].parse().unwrap_or(0);
+            }
+        }
+    }
+    values
 }
 
 fn rocr_entry(entry: &str, devices: &[Device]) -> Option<usize> {

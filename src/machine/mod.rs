@@ -81,7 +81,8 @@ trait Driver {
 
     /// Equal for devices that can stand in for each other.
     fn kind(&self, gpus: &Gpus, index: usize) -> Option<String> {
-        self.arch(gpus, index)
+        let Device { arch, model, .. } = &gpus.devices[index];
+        Some(format!("{arch:?} {model:?}"))
     }
 }
 
@@ -91,6 +92,8 @@ pub struct Device {
     pub id: String,
     uuid: Option<String>,
     arch: Option<String>,
+    /// What tells kinds apart within an arch.
+    model: (u64, u64),
     /// Where the kernel describes it.
     folder: PathBuf,
     /// The card that it is or belongs to, and how many tiles that card has.
@@ -257,11 +260,12 @@ impl Gpus {
         (self.visible.len() < self.devices.len()).then(|| crate::text::join(shown, " "))
     }
 
+    /// Whether a test can be given other GPUs than its first without hiding any.
     pub fn can_reorder(&self) -> bool {
-        self.driver().is_some_and(Driver::reorders)
+        self.driver().is_some_and(Driver::reorders) && self.are_alike()
     }
 
-    pub fn are_alike(&self) -> bool {
+    fn are_alike(&self) -> bool {
         let mut kinds = self.visible.iter().map(|seat| self.driver()?.kind(self, seat.index));
         kinds.next().is_none_or(|first| kinds.all(|kind| kind == first))
     }

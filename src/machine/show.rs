@@ -59,11 +59,7 @@ pub fn devices(machine: &Machine, env: &Env, options: &Options, format: Format) 
         let spread = |position| {
             let others = (0..gpus.visible.len()).filter(|other| *other != position);
             let order: Vec<_> = [position].into_iter().chain(others).collect();
-            if gpus.can_reorder() && gpus.are_alike() {
-                gpus.confine(&order, env)
-            } else {
-                Vec::new()
-            }
+            if gpus.can_reorder() { gpus.confine(&order, env) } else { Vec::new() }
         };
         let object = |variables: super::Variables| {
             variables.into_iter().collect::<std::collections::BTreeMap<_, _>>()

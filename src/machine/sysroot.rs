@@ -2,12 +2,14 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::Access;
+use rustix::fs::{Access, AtFlags, Mode, OFlags, RawDir};
+use rustix::io::Errno;
 
 use super::Device;
 use crate::cache::{self, Failure};
@@ -31,6 +33,8 @@ impl ToolAnswer {
 
 pub struct Sysroot {
     root: PathBuf,
+    /// The root, opened when first needed, since most paths are looked up from it.
+    folder: OnceCell<Option<OwnedFd>>,
     dev: OnceCell<Vec<String>>,
     answers: RefCell<BTreeMap<&'static str, ToolAnswer>>,
 }
@@ -38,22 +42,36 @@ pub struct Sysroot {
 impl Sysroot {
     pub fn new(env: &Env) -> Self {
         let root = env.get("RANKSHIM_SYSROOT").map_or("/".into(), PathBuf::from);
-        Self { root, dev: OnceCell::new(), answers: RefCell::default() }
+        Self { root, folder: OnceCell::new(), dev: OnceCell::new(), answers: RefCell::default() }
     }
 
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         self.root.join(path)
     }
 
+    fn folder(&self) -> Result<&OwnedFd, Errno> {
+        let open =
+            || rustix::fs::open(&self.root, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
+        self.folder.get_or_init(open).as_ref().ok_or(Errno::NOENT)
+    }
+
+    fn open(&self, path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
+        rustix::fs::openat(self.folder()?, path, flags | OFlags::CLOEXEC, Mode::empty())
+    }
+
+    fn access(&self, path: &Path, access: Access) -> Result<(), Errno> {
+        rustix::fs::accessat(self.folder()?, path, access, AtFlags::empty())
+    }
+
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {
-        rustix::fs::access(self.path(path), Access::EXISTS).is_ok()
+        self.access(path.as_ref(), Access::EXISTS).is_ok()
     }
 
     /// A small kernel file, which comes whole in one read.
     pub fn read(&self, path: impl AsRef<Path>) -> io::Result<String> {
-        let mut page = [0; 4096];
-        let length = File::open(self.path(path))?.read(&mut page)?;
-        Ok(String::from_utf8_lossy(page[..length].trim_ascii_end()).into_owned())
+        let mut page = [MaybeUninit::uninit(); 4096];
+        let (bytes, _) = rustix::io::read(self.open(path.as_ref(), OFlags::RDONLY)?, &mut page)?;
+        Ok(str::from_utf8(bytes).map_err(io::Error::other)?.trim_ascii_end().into())
     }
 
     pub fn holds(&self, path: impl AsRef<Path>, value: &str) -> bool {
@@ -62,29 +80,43 @@ impl Sysroot {
 
     /// The last part of a link's target.
     pub fn link_name(&self, path: impl AsRef<Path>) -> Option<String> {
-        Some(fs::read_link(self.path(path)).ok()?.file_name()?.to_str()?.into())
+        let target = rustix::fs::readlinkat(self.folder().ok()?, path.as_ref(), Vec::new()).ok()?;
+        Some(target.to_str().ok()?.rsplit('/').next()?.into())
     }
 
     /// The names in a folder, in no order; none if it cannot be read.
-    fn names(&self, folder: impl AsRef<Path>) -> impl Iterator<Item = String> {
-        let entries = fs::read_dir(self.path(folder)).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().into_string().ok())
+    fn names(&self, folder: impl AsRef<Path>) -> Vec<String> {
+        let mut names = Vec::new();
+        let Ok(folder) = self.open(folder.as_ref(), OFlags::DIRECTORY) else { return names };
+        let mut page = [MaybeUninit::uninit(); 4096];
+        let mut entries = RawDir::new(folder, &mut page);
+        while let Some(Ok(entry)) = entries.next() {
+            names.extend(
+                entry
+                    .file_name()
+                    .to_str()
+                    .ok()
+                    .filter(|name| !name.starts_with('.'))
+                    .map(String::from),
+            );
+        }
+        names
     }
 
     pub fn sorted_names(&self, folder: impl AsRef<Path>) -> Vec<String> {
-        let mut names: Vec<_> = self.names(folder).collect();
+        let mut names = self.names(folder);
         names.sort();
         names
     }
 
     /// Every `n` for which the folder holds `<prefix><n>`, in order.
     pub fn numbered(&self, folder: impl AsRef<Path>, prefix: &str) -> Vec<usize> {
-        numbers(self.names(folder), prefix)
+        numbers(&self.names(folder), prefix)
     }
 
     /// As `numbered`, for `/dev`, which several vendors ask about and which is listed once.
     pub fn numbered_nodes(&self, prefix: &str) -> Vec<usize> {
-        numbers(self.dev().iter(), prefix)
+        numbers(self.dev(), prefix)
     }
 
     pub fn has_node(&self, name: &str) -> bool {
@@ -92,7 +124,7 @@ impl Sysroot {
     }
 
     fn dev(&self) -> &[String] {
-        self.dev.get_or_init(|| self.names("dev").collect())
+        self.dev.get_or_init(|| self.names("dev"))
     }
 
     /// Under WSL every GPU hides behind this one node, and only a tool can count them.
@@ -103,8 +135,8 @@ impl Sysroot {
     /// Whether a device node can be opened, and if not, why. `access` consults the device cgroup
     /// just as `open` does, and it wakes no GPU.
     pub fn may_use(&self, node: &str) -> Result<(), String> {
-        rustix::fs::access(self.path(node), Access::READ_OK | Access::WRITE_OK).map_err(|error| {
-            let absent = error == rustix::io::Errno::NOENT;
+        self.access(node.as_ref(), Access::READ_OK | Access::WRITE_OK).map_err(|error| {
+            let absent = error == Errno::NOENT;
             format!("/{node} is {}", if absent { "missing" } else { "not accessible to this user" })
         })
     }
@@ -155,9 +187,9 @@ impl Sysroot {
     }
 }
 
-fn numbers(names: impl Iterator<Item = impl AsRef<str>>, prefix: &str) -> Vec<usize> {
+fn numbers(names: &[String], prefix: &str) -> Vec<usize> {
     let mut numbers: Vec<_> =
-        names.filter_map(|name| name.as_ref().strip_prefix(prefix)?.parse().ok()).collect();
+        names.iter().filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).collect();
     numbers.sort_unstable();
     numbers
 }

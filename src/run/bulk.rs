@@ -35,23 +35,38 @@ impl Bulk {
         self.length
     }
 
-    /// Offers the batch to `take`, which may splice it somewhere, and returns the part that it did
-    /// not, read into `buffer`. The `last` taker uses the batch up.
-    pub fn pour<'b>(
+    /// Offers the batch to `take`, which may splice it somewhere, and hands what that leaves to
+    /// `rest`, by way of `buffer`. The `last` taker uses the batch up.
+    pub fn pour<T>(
         &self,
+        to: &mut T,
         last: bool,
-        buffer: &'b mut [u8],
-        take: impl FnOnce(Splice) -> Option<usize>,
-    ) -> &'b [u8] {
+        buffer: &mut [u8],
+        take: impl FnOnce(&T, Splice) -> Option<usize>,
+        mut rest: impl FnMut(&mut T, &[u8]),
+    ) {
         // The two pipes are the same size and `copy` is empty, so the whole batch fits.
         let duplicate =
             || tee(&self.batch.0, &self.copy.1, self.length, SpliceFlags::NONBLOCK).unwrap_or(0);
         let (mut pipe, length) =
             if last { (&self.batch.0, self.length) } else { (&self.copy.0, duplicate()) };
-        // It fails on a file opened for appending, for one; the caller's write then takes over.
-        let taken =
-            take(&|to| splice(pipe, None, to, None, length, SpliceFlags::empty()).unwrap_or(0));
-        let rest = &mut buffer[..length - taken.unwrap_or(0)];
-        pipe.read_exact(rest).map_or(&[], |()| rest)
+        let splice_all = |fd: BorrowedFd| {
+            let mut moved = 0;
+            // It fails on a file opened for appending, for one; `rest` then takes over.
+            while moved < length
+                && let Ok(more @ 1..) =
+                    splice(pipe, None, fd, None, length - moved, SpliceFlags::empty())
+            {
+                moved += more;
+            }
+            moved
+        };
+        let mut left = length - take(to, &splice_all).unwrap_or(0);
+        while left > 0
+            && let Ok(read @ 1..) = pipe.read(buffer)
+        {
+            rest(to, &buffer[..read]);
+            left -= read;
+        }
     }
 }

@@ -60,17 +60,9 @@ impl Placement {
         let entered = Lease::enter(&folder).map(|lease| &*placement.lease.insert(lease));
         if let Outcome::Place(request) = fit {
             let first = || request.candidates[..request.count].to_vec();
-            let take = |lease: &Lease, request| lease.take(request, test.options.per_gpu, signals);
             let leased = match entered {
                 _ if request.gpus.simulated || request.count == 0 => Ok(first()),
-                // The test will not be told of other GPUs, so lease those that it will use.
-                Ok(lease) if request.showing == Showing::First && !request.gpus.are_alike() => {
-                    take(
-                        lease,
-                        &Request { gpus: request.gpus.clone(), candidates: first(), ..*request },
-                    )
-                }
-                Ok(lease) => take(lease, request),
+                Ok(lease) => lease.take(request, test.options.per_gpu, signals),
                 Err(cause) => Err(cause.into()),
             };
             let positions = match leased {

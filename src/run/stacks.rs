@@ -1,15 +1,17 @@
 //! Taking the stacks of live processes with py-spy, eu-stack or gdb.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::os::fd::AsFd;
 use std::time::Instant;
 
-use rustix::process::{Pid, Signal};
+use rustix::fs::MemfdFlags;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use crate::env::Env;
 use crate::process::table::Process;
+use crate::sys::{self, SignalSet, Spawn};
 use crate::text;
 
 /// Function names, innermost first, or why there are none.
@@ -55,20 +57,16 @@ const TOOLS: [Tool; 3] = [
 ];
 
 impl Tool {
-    fn start(&self, process: &Process) -> io::Result<(Child, File)> {
-        let output =
-            File::from(rustix::fs::memfd_create("stack", rustix::fs::MemfdFlags::CLOEXEC)?);
-        let child = Command::new(self.command[0])
-            .args(&self.command[1..])
-            .arg(process.pid.as_raw_nonzero().to_string())
-            // There is no time to download symbols.
-            .env_remove("DEBUGINFOD_URLS")
-            .stdin(Stdio::null())
-            .stdout(output.try_clone()?)
-            .stderr(output.try_clone()?)
-            .process_group(0)
-            .spawn()?;
-        Ok((child, output))
+    fn start(&self, process: &Process) -> io::Result<(Pid, File)> {
+        let output = File::from(rustix::fs::memfd_create("stack", MemfdFlags::CLOEXEC)?);
+        let input = File::open("/dev/null")?;
+        let pid = process.pid.as_raw_nonzero().to_string();
+        let argv: Vec<_> = self.command.iter().chain([&&*pid]).map(OsString::from).collect();
+        let streams = [&input, &output, &output].map(|file| Some(file.as_fd()));
+        // With our mask, gdb would wait for ever for a SIGCHLD.
+        let tool =
+            sys::spawn(&Spawn { argv: &argv, streams, group: None, mask: SignalSet::of([]) });
+        Ok((tool?, output))
     }
 
     fn read(&self, mut output: File) -> Stack {
@@ -118,6 +116,9 @@ pub fn take(
     deadline: Instant,
     mut pause: impl FnMut() -> bool,
 ) -> Vec<Option<Stack>> {
+    // There is no time to download symbols.
+    sys::set_variable("DEBUGINFOD_URLS".as_ref(), "".as_ref());
+    let has_ended = |tool| !matches!(waitpid(Some(tool), WaitOptions::NOHANG), Ok(None));
     let mut stacks = vec![None; processes.len()];
     for tool in TOOLS.iter().filter(|tool| Env::default().find_program(tool.command[0]).is_some()) {
         let is_python = |process: &Process| {
@@ -146,15 +147,13 @@ pub fn take(
             if !pause() {
                 break;
             }
-            for (index, _, output) in
-                running.extract_if(.., |(_, child, _)| !matches!(child.try_wait(), Ok(None)))
-            {
+            for (index, _, output) in running.extract_if(.., |(_, child, _)| has_ended(*child)) {
                 stacks[index] = Some(tool.read(output));
             }
         }
         if !running.is_empty() {
             for (_, child, _) in running {
-                let _ = rustix::process::kill_process_group(Pid::from_child(&child), Signal::KILL);
+                let _ = kill_process(child, Signal::KILL);
             }
             break;
         }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{FileType, fstat};
@@ -19,12 +20,17 @@ use crate::{console, text};
 
 /// How much of the output's end is kept, to find a launcher's complaint in.
 const TAIL: usize = 32 << 10;
-/// A pipe that holds this much has a fast writer.
-const HEAVY: usize = 32 << 10;
+/// After this much output, a writer of small pieces gets a larger pipe and a moment to fill it,
+/// since waking us for each piece would slow it more than the writing does.
+const CHATTY: usize = 64 << 10;
+const GATHERING: Duration = Duration::from_micros(200);
+/// A pipe that holds this much has a fast writer. Only then are the large pipes set up, because
+/// they count against a limit that all of a user's processes share.
+const HEAVY: usize = 64 << 10;
 /// What a bulk copy leaves for an ordinary read, so that we always see how the output ends.
 const LEFT_TO_READ: usize = 4096;
 /// Small enough to stay in the CPU's cache between the read and the writes.
-const READ_SIZE: usize = 256 << 10;
+const READ_SIZE: usize = 128 << 10;
 
 /// What the output showed.
 #[derive(Default)]
@@ -59,6 +65,7 @@ struct Stream<'a> {
     pipe: Option<PipeReader>,
     outlet: Outlet<'a>,
     lines: Lines,
+    length: usize,
     is_heavy: bool,
     is_mid_line: bool,
 }
@@ -102,6 +109,7 @@ impl<'a> Tee<'a> {
                 pipe: None,
                 outlet,
                 lines: Lines::default(),
+                length: 0,
                 is_heavy: false,
                 is_mid_line: false,
             }
@@ -176,7 +184,7 @@ impl<'a> Tee<'a> {
     /// Passes on some of what a pipe holds, which must be something, and says how much.
     fn pump(&mut self, index: usize) -> usize {
         if self.buffer.is_empty() {
-            self.buffer = vec![0; PIPE_SIZE];
+            self.buffer = vec![0; READ_SIZE];
         }
         let in_bulk = if self.streams[index].is_heavy { self.pump_in_bulk(index) } else { 0 };
         let Self { streams, log, buffer, findings, plan, .. } = self;
@@ -193,10 +201,18 @@ impl<'a> Tee<'a> {
         if plan.watches_output() {
             stream.lines.feed(bytes, |lines| findings.inspect(lines, plan));
         }
-        if length >= HEAVY && !std::mem::replace(&mut stream.is_heavy, true) {
-            let _ =
-                stream.pipe.as_ref().map(|pipe| rustix::pipe::fcntl_setpipe_size(pipe, PIPE_SIZE));
+        let enlarge =
+            |size| stream.pipe.as_ref().map(|pipe| rustix::pipe::fcntl_setpipe_size(pipe, size));
+        let was_chatty = stream.length >= CHATTY;
+        stream.length = stream.length.saturating_add(length);
+        if length >= HEAVY && !stream.is_heavy {
+            enlarge(PIPE_SIZE);
+            stream.is_heavy = true;
             self.bulk = self.bulk.take().or_else(|| Bulk::new().ok());
+        } else if stream.length >= CHATTY && !was_chatty {
+            enlarge(2 * READ_SIZE);
+        } else if was_chatty && in_bulk + length < HEAVY / 2 {
+            std::thread::sleep(GATHERING);
         }
         in_bulk + length
     }
@@ -207,10 +223,26 @@ impl<'a> Tee<'a> {
         let Stream { pipe, outlet, lines, .. } = &mut streams[index];
         let (Some(bulk), Some(pipe), HEAVY..) = (bulk, pipe, waiting) else { return 0 };
         let length = bulk.load(pipe, waiting - LEFT_TO_READ);
-        log.write(bulk.pour(false, buffer, |splice| log.file.map(|file| splice(file.as_fd()))));
-        outlet.send(bulk.pour(!plan.watches_output(), buffer, |splice| outlet.directly(splice)));
-        if plan.watches_output() {
-            lines.feed(bulk.pour(true, buffer, |_| None), |lines| findings.inspect(lines, plan));
+        let is_watched = plan.watches_output();
+        bulk.pour(
+            log,
+            false,
+            buffer,
+            |log, splice| log.file.map(|file| splice(file.as_fd())),
+            Log::write,
+        );
+        bulk.pour(
+            outlet,
+            !is_watched,
+            buffer,
+            |outlet, splice| outlet.directly(splice),
+            Outlet::send,
+        );
+        if is_watched {
+            let inspect = |lines: &mut Lines, bytes: &[u8]| {
+                lines.feed(bytes, |block| findings.inspect(block, plan))
+            };
+            bulk.pour(lines, true, buffer, |_, _| None, inspect);
         }
         length
     }
