@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use crate::cli::{Format, Invocation};
-use crate::command::{Allocation, Launcher};
+use crate::command::{Allocation, Launcher, rank};
 use crate::env::Env;
 use crate::error::Result;
 use crate::exit::Exit;
@@ -49,6 +49,11 @@ pub struct Explanation<'a> {
     xfail: Option<String>,
     timeout: Option<f64>,
     rules: Vec<Origin>,
+    retries: u32,
+    /// Whether a rule judges the output.
+    watches_output: bool,
+    /// Which rank the asking process is, if a launcher started it.
+    own_rank: Option<usize>,
     pub command: Vec<String>,
     log: Option<String>,
     /// Whether the skip is for lack of GPUs.
@@ -72,6 +77,7 @@ impl<'a> Explanation<'a> {
             rank_env: command.rank_env.clone(),
             backend: Some(facts.backend().into()),
             gpus_available: available,
+            own_rank: rank::own(&test.env),
             command: run::strings(&command.argv),
             log: Some(run::log_path(test).to_string_lossy().into()),
             ..Self::default()
@@ -100,6 +106,8 @@ impl<'a> Explanation<'a> {
         self.unfit = self.reason.is_some() && plan.skip.is_none();
         self.reason = self.reason.take().or_else(|| plan.caveat());
         self.xfail = plan.xfail.map(String::from);
+        self.retries = plan.settings.retries.unwrap_or(0);
+        self.watches_output = plan.watches_output();
         self.timeout = plan.timeout().map(|timeout| timeout.as_secs_f64());
         self.rules = plan.rules.iter().map(|origin| (*origin).clone()).collect();
         if !plan.set_env.is_empty() {

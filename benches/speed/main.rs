@@ -352,7 +352,7 @@ fn neighbours(bench: &Bench) {
     );
 }
 
-/// Needs `.venv` as `./test` leaves it, and installs the other plugins beside it.
+/// Needs `.venv` as `tests/run` leaves it, and installs the other plugins beside it.
 fn pytest(bench: &Bench) {
     let sandbox = &bench.sandbox;
     let rivals = format!("{}/rivals", env!("CARGO_TARGET_TMPDIR"));

@@ -31,6 +31,10 @@ pub fn one_of_many(env: &Env) -> Option<OneOfMany> {
     innermost.filter(|job| job.size > 1)
 }
 
+pub fn own(env: &Env) -> Option<usize> {
+    VARIABLES.iter().find_map(|(rank, _)| env.number(rank))
+}
+
 /// The rank of a descendant, from its NUL-separated environment. What it merely inherited from us
 /// makes it no rank.
 pub fn rank_in(environ: &[u8]) -> Option<usize> {
