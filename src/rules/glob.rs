@@ -9,7 +9,9 @@ pub fn matches(glob: &str, text: &str) -> bool {
     let mut star = None;
     while in_text < text.len() {
         match glob.get(in_glob) {
-            Some(b'*') if in_glob + 1 == glob.len() => return true,
+            Some(b'*') if !glob[in_glob + 1..].iter().any(|byte| b"*?".contains(byte)) => {
+                return text[in_text..].ends_with(&glob[in_glob + 1..]);
+            }
             Some(b'*') => {
                 in_glob += 1;
                 star = Some((in_glob, in_text));
