@@ -99,7 +99,11 @@ impl Probes {
 
 fn ask(file: &Path, libraries: Option<&OsString>, detection: &Detection) -> Option<Rc<Build>> {
     let run = || {
-        let output = probe::run(&[file.into()], libraries.map(|path| &**path), PROBE_DEADLINE)?;
+        let output = probe::run(
+            &[file.into()],
+            Some(libraries.map_or("".as_ref(), |path| &**path)),
+            PROBE_DEADLINE,
+        )?;
         let rows = Build::rows(&output);
         if rows.is_empty() { Err(Failure::Other("printed no rows".into())) } else { Ok(rows) }
     };

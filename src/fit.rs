@@ -93,10 +93,14 @@ pub fn check(
         (_, None) => test.ranks(),
     };
     let Some(need) = needed else {
-        return Ok(Fit {
-            outcome: Outcome::Unchecked("the rank count is unknown"),
-            ..Fit::default()
-        });
+        let has_none = stated.is_some() && !test.command.remote && facts.gpus().count() == Some(0);
+        let outcome = match has_none {
+            true => {
+                Outcome::Unfit(format!("needs a GPU, 0 available{}", under_masks(facts.gpus())))
+            }
+            false => Outcome::Unchecked("the rank count is unknown"),
+        };
+        return Ok(Fit { outcome, ..Fit::default() });
     };
     let shortage = |available| shortage(test, stated.is_some(), need, available);
     if test.command.remote {

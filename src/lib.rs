@@ -34,6 +34,7 @@ use error::Result;
 use exit::Exit;
 use facts::{Site, Test};
 use options::Options;
+use run::{Outcome, Run};
 
 /// Runs the command line of this process and ends the process.
 pub fn main() -> ! {
@@ -63,9 +64,13 @@ fn dispatch(call: Invocation) -> Result<Exit> {
         Mode::Matrix(file) => suite::matrix::run(file, &call, &site),
         Mode::Test if call.explain => explain::print(&call, &site),
         Mode::Test => {
-            let options = options()?;
+            let (options, mistake) = Options::resolve_what_is_valid(&call.flags, &env);
             let test = Test::new(call.name, call.command, env, options)?;
-            Ok(run::test(&test, &site).exit)
+            let outcome = match mistake {
+                Some(mistake) => Run::begin(&test).end_unrun(Outcome::error(mistake)),
+                None => run::test(&test, &site),
+            };
+            Ok(outcome.exit)
         }
     }
 }

@@ -114,24 +114,33 @@ pub static SPECS: [Spec; 17] = {
 
 impl Options {
     pub fn resolve(flags: &[Flag], env: &Env) -> Result<Self> {
+        let (options, mistake) = Self::resolve_what_is_valid(flags, env);
+        mistake.map_or(Ok(options), Err)
+    }
+
+    /// The options without the bad values, and the first of those.
+    pub fn resolve_what_is_valid(flags: &[Flag], env: &Env) -> (Self, Option<Error>) {
         let mut options = Self {
             log_dir: ".".into(),
             kill_after: Duration::from_secs(5),
             skip_code: Exit::DEFAULT_SKIP_CODE,
-            vendor: variable(env, "RANKSHIM_VENDOR", |v| parse(v, Vendor::EXPECTED))?,
             ..Self::default()
         };
+        let set_vendor =
+            |value: &OsStr| put(&mut options.vendor, parse(value, Vendor::EXPECTED).map(Some));
+        let mut mistake = variable(env, "RANKSHIM_VENDOR", set_vendor).err();
         for spec in &SPECS {
             for name in spec.variables {
-                variable(env, name, |value| options.set(spec, value))?;
+                mistake = mistake.or(variable(env, name, |value| options.set(spec, value)).err());
             }
         }
         options.from_variables = std::mem::take(&mut options.from_flags);
         for (spec, value) in flags {
-            let set = options.set(spec, value);
-            set.map_err(|expected| bad_value(format!("--{}", spec.flag), value, expected))?;
+            let expected = options.set(spec, value).err();
+            mistake =
+                mistake.or(expected.map(|what| bad_value(format!("--{}", spec.flag), value, what)));
         }
-        Ok(options)
+        (options, mistake)
     }
 
     fn set(&mut self, spec: &Spec, value: &OsStr) -> Result<(), &'static str> {

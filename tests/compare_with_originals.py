@@ -54,7 +54,9 @@ def skips_differ(rankshim, wrapper, names):
             outcomes = []
             for prefix in [["bash", wrapper], [rankshim]]:
                 done = run(*prefix, name, f"{backend}/rocshmem_tests")
-                outcomes.append((done.returncode, re.findall("Skip: .*", done.stdout + done.stderr)))
+                outcomes.append(
+                    (done.returncode, re.findall("Skip: .*", done.stdout + done.stderr))
+                )
             theirs, ours = outcomes
             if theirs == ours:
                 tally["skipped alike" if ours[0] else "run alike"] += 1
@@ -72,7 +74,9 @@ def matrix_differs(rankshim, gin_script, matrix):
     Path("a/b/c/d/lib").mkdir(parents=True)
     Path("a/b/c/d/lib/parse_gin_config.py").write_text(GIN_PARSER)
     shutil.copy(gin_script, "a/b/c/d/run.sh")
-    script("mpi/bin/mpirun", 'printf "<%s>" "$@" "$PATH" "$LD_LIBRARY_PATH" >> calls; echo >> calls')
+    script(
+        "mpi/bin/mpirun", 'printf "<%s>" "$@" "$PATH" "$LD_LIBRARY_PATH" >> calls; echo >> calls'
+    )
     for test in json.loads(Path(matrix).read_text())["tests"]:
         for folder in ["shmem/bin", "tests"]:
             script(f"{folder}/{test['bin']}", "")

@@ -10,7 +10,7 @@ import pytest
 from rankshim import merge
 from rankshim.attempt import Attempt, Result
 from rankshim.launch import Launch
-from rankshim.plans import JOB, Job
+from rankshim.plans import IS_UNEXCUSED, JOB, Job
 from rankshim.transcript import Transcript
 
 MOST_IDLE_LAUNCHES = 4
@@ -25,7 +25,8 @@ NEXT_ITEM = pytest.StashKey[pytest.Item | None]()
 
 def _environment(job: Job) -> dict[str, str]:
     """From `os.environ`, which lacks what MPI would have set had a test module initialised it."""
-    env = {**os.environ, **dict(job.env)}
+    # With a seed each, ranks would order a set of parameters differently.
+    env = {"PYTHONHASHSEED": "0", **os.environ, **dict(job.env)}
     env.pop("PYTEST_CURRENT_TEST", None)
     return env
 
@@ -46,6 +47,8 @@ class Dispatcher:
         self._config = config
         self._launches: dict[Hashable, Launch] = {}
         """Least recently used first."""
+        self._troubles: list[str] = []
+        """What went wrong between tests, for the next teardown to report."""
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(
@@ -81,15 +84,14 @@ class Dispatcher:
 
     def _run(self, item: pytest.Item, job: Job, transcript: Transcript) -> tuple[Result, object]:
         key = _key(job)
-        launch = self._launches.pop(key, None)
-        if launch is not None and launch.has_ended:
-            launch.kill()
-        if launch is None or launch.has_ended:
-            launch = Launch(job, self._config, _environment(job))
+        if key in self._launches and self._launches[key].has_ended:
+            self._end(key)
+        launch = self._launches.pop(key, None) or Launch(job, self._config, _environment(job))
         self._launches[key] = launch
         is_own = job.fresh or job.watches_output
         following = None if is_own else item.stash[NEXT_ITEM]
         result = Attempt(item, job, launch, transcript).run(_shared_depth(item, following))
+        self._troubles += result.troubles
         if is_own and result.is_clean:
             launch.close(CLOSE_PATIENCE_S)
             transcript.take_output(launch)
@@ -101,12 +103,14 @@ class Dispatcher:
                 result.fault, result.fault_verdict = record["reason"], "failed"
         gpus = launch.record()["gpus"] if launch.holds_gpus else []
         if is_own or not result.is_clean:
-            self._end(key, patience_s=AFTER_FAILURE_S)
+            is_known = result.has_failed or bool(result.fault or result.skip) or result.is_clean
+            self._end(key, AFTER_FAILURE_S if is_known else CLOSE_PATIENCE_S, quietly=is_known)
         return result, gpus
 
     def _raise_fault(self, item: pytest.Item) -> None:
         result = item.stash[RESULT]
         if result.fault:
+            item.stash[IS_UNEXCUSED] = result.fault_verdict == "error"
             pytest.fail(result.fault, pytrace=False)
         if result.skip:
             pytest.skip(result.skip)
@@ -117,48 +121,49 @@ class Dispatcher:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         result = item.stash.get(RESULT, None)
-        if result is None:
-            return report
-        if call.excinfo is None and not result.fault:
+        if result and call.excinfo is None and not result.fault:
             merge.fill(report, result, item.stash[JOB])
-        elif call.when == "call" and result.fault_verdict == "error":
-            # No xfail mark excuses a launch that never happened.
-            report.outcome = "failed"
-            vars(report).pop("wasxfail", None)
-        if call.when == "teardown":
+        elif not result and JOB in item.stash and report.skipped:
+            # It never reached the ranks, and an earlier pass must not be left standing.
+            reason = merge.skip_reason(report)
+            Transcript(item.stash[JOB], echo=False).finish(
+                verdict="skipped", reason=reason, attempts=0
+            )
+        if result and call.when == "teardown":
             del item.stash[RESULT]
         return report
 
     @pytest.hookimpl(trylast=True)
-    def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> None:
+    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
         """Ends the launches that are done with, and any that would sit idle on GPUs."""
         job = nextitem.stash.get(JOB, None) if nextitem else None
         surplus = list(self._launches)[:-MOST_IDLE_LAUNCHES]
-        troubles = [
-            self._end(key)
-            for key, launch in list(self._launches.items())
-            if nextitem is None
-            or key in surplus
-            or (launch.holds_gpus and (job is None or key != _key(job)))
-        ]
-        if any(troubles):
-            pytest.fail("\n".join(filter(None, troubles)), pytrace=False)
+        for key, launch in list(self._launches.items()):
+            is_in_the_way = launch.holds_gpus and (job is None or key != _key(job))
+            if nextitem is None or key in surplus or is_in_the_way:
+                self._end(key)
+        troubles, self._troubles = self._troubles, []
+        if troubles:
+            item.stash[IS_UNEXCUSED] = True
+            pytest.fail("\n".join(troubles), pytrace=False)
 
     def pytest_sessionfinish(self) -> None:
+        """Only a session that was cut short has launches left."""
         for key in list(self._launches):
-            self._end(key, patience_s=AFTER_FAILURE_S)
+            self._end(key, AFTER_FAILURE_S, quietly=True)
 
-    def _end(self, key: Hashable, patience_s: float = CLOSE_PATIENCE_S) -> str | None:
-        """Returns what went wrong as the ranks ended their session, if anything did."""
+    def _end(
+        self, key: Hashable, patience_s: float = CLOSE_PATIENCE_S, *, quietly: bool = False
+    ) -> None:
         launch = self._launches.pop(key)
         try:
-            if launch.is_busy:
-                return None
-            launch.close(patience_s)
+            if not launch.is_busy:
+                launch.close(patience_s)
         finally:
             launch.kill()
-        if launch.record()["verdict"] == "passed":
-            return None
-        tails = [tail for rank in launch.ranks for tail in (rank.output or {}).values()]
-        said = b"".join(piece for tail in [*tails, launch.output] for piece in tail.read())
-        return f"the ranks did not end cleanly:\n{said.decode(errors='replace')}"
+        if not (quietly or launch.is_busy or launch.record()["verdict"] in ("passed", "xpassed")):
+            tails = [tail for rank in launch.ranks for tail in (rank.output or {}).values()]
+            said = b"".join(piece for tail in [*tails, launch.output] for piece in tail.read())
+            self._troubles.append(
+                f"the ranks did not end cleanly:\n{said.decode(errors='replace')}"
+            )

@@ -48,9 +48,11 @@ class Tail:
 @dataclass(eq=False)
 class Rank:
     channel: Channel
+    pid: int
     number: int = -1
     output: dict[str, Tail] | None = None
     """None until it has introduced itself."""
+    where: Tail | None = None
 
 
 class Launch:
@@ -121,16 +123,17 @@ class Launch:
     def _accept(self) -> None:
         connection, _ = self._listener.accept()
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        _pid, user, _group = struct.unpack("iII", credentials)
+        pid, user, _group = struct.unpack("iII", credentials)
         if user != os.geteuid():
             connection.close()
             return
-        self.ranks.append(Rank(Channel(connection)))
+        self.ranks.append(Rank(Channel(connection), pid))
         self._selector.register(connection, selectors.EVENT_READ, self.ranks[-1])
 
     def _introduce(self, rank: Rank, message: Message) -> None:
         rank.number = message["rank"] or 0
         rank.output = {name: Tail(Path(message["folder"], name)) for name in ("stdout", "stderr")}
+        rank.where = Tail(Path(message["folder"], "where"))
         if self.is_ready:
             # Under a launcher whose variables the binary does not know, any order has to do.
             self.ranks.sort(key=lambda rank: rank.number)
@@ -144,7 +147,7 @@ class Launch:
 
     def time_out(self) -> None:
         """Has the binary write its hang report and end the ranks."""
-        self._shim.send_signal(signal.SIGUSR1)
+        self._shim.send_signal(signal.SIGVTALRM)
         self._shim.wait()
 
     def close(self, patience_s: float) -> None:

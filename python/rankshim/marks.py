@@ -68,7 +68,8 @@ def ranks(item: pytest.Item) -> Ranks | None:
 
 def gpus(item: pytest.Item) -> int | None:
     mark = _find(item, "gpus")
-    if mark is None:
+    # A bare `gpus` states no need; it is a suite's own label.
+    if mark is None or not (mark.args or mark.kwargs):
         return None
     if len(mark.args) != 1 or mark.kwargs or not _is_count(mark.args[0], 0):
         raise _misuse(item, mark, "gpus(n)")

@@ -40,11 +40,17 @@ def verdict(result: Result, job: Job) -> tuple[str, str | None]:
     report = max(reports, key=_gravity)
     if report.failed:
         return ("failed" if has_gone_wrong(report) else "xpassed"), _headline(report)
-    if report.skipped and hasattr(report, "wasxfail"):
-        return "xfailed", report.wasxfail
-    if isinstance(report.longrepr, tuple):
-        return "skipped", report.longrepr[2].removeprefix("Skipped: ")
+    if report.skipped:
+        return ("xfailed" if hasattr(report, "wasxfail") else "skipped"), skip_reason(report)
+    if not result.reports["call"]:
+        return "skipped", "only its fixtures were run"
     return ("skipped", result.skip) if result.skip else ("passed", None)
+
+
+def skip_reason(report: pytest.TestReport) -> str:
+    if isinstance(report.longrepr, tuple):
+        return report.longrepr[2].removeprefix("Skipped: ")
+    return str(getattr(report, "wasxfail", ""))
 
 
 def _headline(report: pytest.TestReport) -> str:
@@ -78,12 +84,11 @@ def _name_ranks(
     report: pytest.TestReport, failures: list[tuple[int, pytest.TestReport]], job: Job
 ) -> None:
     # Whole tracebacks differ by the addresses in them.
-    alike: dict[str, list[int]] = defaultdict(list)
+    alike: dict[str, dict[int, str]] = defaultdict(dict)
     for rank, each in failures:
-        alike[_gist(each)].append(rank)
-    ranks = alike.pop(_gist(report))
-    by_rank = dict(failures)
-    notes = [(f"also on {_listed(rest)}", by_rank[rest[0]].longreprtext) for rest in alike.values()]
+        alike[_gist(each)][rank] = each.longreprtext
+    ranks = list(alike.pop(_gist(report)))
+    notes = [(f"also on {_listed(list(rest))}", rest[min(rest)]) for rest in alike.values()]
     where = f"failed on {_listed(ranks)} of {job.ranks}" if job.ranks else "failed in the worker"
     notes.append((where, f"log: {job.log}"))
     longrepr: Any = report.longrepr

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shlex
 import sys
+from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,21 @@ class Job:
 
 
 JOB = pytest.StashKey[Job]()
+IS_UNEXCUSED = pytest.StashKey[bool]()
+"""Set when the phase under way fails for a cause that an xfail mark is not about."""
+HAS_XFAIL_RULE = pytest.StashKey[bool]()
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if item.stash.get(IS_UNEXCUSED, False):
+        del item.stash[IS_UNEXCUSED]
+        if call.excinfo and vars(report).pop("wasxfail", None) is not None:
+            report.outcome = "failed"
+    return report
 
 
 def apply(config: pytest.Config, items: list[pytest.Item]) -> None:
@@ -48,6 +64,8 @@ def apply(config: pytest.Config, items: list[pytest.Item]) -> None:
     )
     for question, plan in zip(questions, answers, strict=True):
         question.settle(plan)
+    if not config.pluginmanager.has_plugin(__name__):
+        config.pluginmanager.register(sys.modules[__name__])
     has_jobs = any(question.command for question in questions)
     if has_jobs and not config.pluginmanager.has_plugin("rankshim-dispatch"):
         from rankshim.dispatch import Dispatcher
@@ -89,7 +107,8 @@ class _Question:
             item.add_marker(pytest.mark.skip(reason=plan["reason"] + hint))
         elif plan["xfail"]:
             item.add_marker(pytest.mark.xfail(reason=plan["xfail"], strict=True))
-        if self.command and plan["action"] == "run":
+            item.stash[HAS_XFAIL_RULE] = True
+        if self.command:
             item.stash[JOB] = Job(
                 name=self.name,
                 command=self.command,

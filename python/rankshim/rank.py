@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import ctypes
 import faulthandler
 import io
 import json
 import os
 import shutil
+import signal
 import socket
 import sys
+import traceback
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,12 +25,16 @@ from rankshim import binary
 from rankshim.channel import Channel, Message
 from rankshim.plugin import RANK_PLUGIN
 
+WHERE_SIGNAL = signal.SIGRTMAX - 1
+"""Makes a rank write its Python stack to its file `where`."""
+
 # What only the process that the user started may do: write reports, use the cache, start workers.
 PARENTS_OPTIONS: dict[str, object] = {
-    **dict.fromkeys(["xmlpath", "htmlpath", "report_log", "log_file", "debug", "pastebin"]),
+    **dict.fromkeys(["xmlpath", "htmlpath", "report_log", "debug", "pastebin"]),
     **dict.fromkeys(["lf", "failedfirst", "newfirst", "cacheclear", "usepdb", "trace"], False),
     **dict.fromkeys(["stepwise", "stepwise_skip", "stepwise_reset", "distload"], False),
     **dict.fromkeys(["numprocesses", "maxfail", "reruns"], 0),
+    "log_file": os.devnull,
     "dist": "no",
     "tx": [],
 }
@@ -37,6 +45,12 @@ def place_in_file(item: pytest.Item) -> list[str]:
     chain = item.listchain()
     file = next(index for index, node in enumerate(chain) if isinstance(node, pytest.File))
     return [node.name for node in chain[file + 1 :]]
+
+
+def world_size() -> int | None:
+    """Under another MPI's launcher each rank is alone, and a test would pass without meaning."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    return mpi.COMM_WORLD.size if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else None
 
 
 class Rank:
@@ -104,6 +118,11 @@ class Rank:
         hook = self.config.hook
         self.send(report=hook.pytest_report_to_serializable(config=self.config, report=report))
 
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
+        if when == "runtest":
+            what = [warning_message.category.__name__, str(warning_message.message)]
+            self.send(warning=[*what, warning_message.filename, warning_message.lineno])
+
     def send(self, **message: object) -> None:
         """Sends a message after all the output that came before it."""
         self.flush()
@@ -125,12 +144,22 @@ class Rank:
         self.send(started=True)
         if request["timeout"]:
             faulthandler.dump_traceback_later(request["timeout"], file=2)
-        # A test that ran elsewhere may have come between this one and our last.
-        session._setupstate.teardown_exact(item)
+        try:
+            # A test that ran elsewhere may have come between this one and our last.
+            session._setupstate.teardown_exact(item)
+        except (Exception, pytest.fail.Exception):
+            self.send(trouble=f"a fixture of earlier tests failed:\n{traceback.format_exc()}")
         # pytest keeps the fixtures of whatever the next item lies within.
-        kept = item.listchain()[request["shared"] - 1] if request["shared"] else None
-        item.ihook.pytest_runtest_protocol(item=item, nextitem=kept)
+        following = copy.copy(item) if request["shared"] else None
+        if following:
+            following.parent = item.listchain()[request["shared"] - 1]
+        try:
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+        except pytest.exit.Exception as request_to_exit:
+            self.send(exit=[request_to_exit.msg, request_to_exit.returncode])
         faulthandler.cancel_dump_traceback_later()
+        if request["ranks"] and (size := world_size()) not in (None, request["ranks"]):
+            self.send(fault=f"is in an MPI world of {size}; is the launcher that of mpi4py's MPI?")
         self.send(done=True)
 
     def find(self, session: pytest.Session, path: str, place: list[str]) -> pytest.Item | None:
@@ -166,8 +195,12 @@ def main(folder: Path) -> int:
     sys.path[:] = setup["path"]
     rank = Rank(channel, own / "tmp")
     arguments = setup["arguments"]
-    arguments.insert(arguments.index("--") if "--" in arguments else len(arguments), "-s")
-    status = pytest.main(arguments, plugins=[rank])
+    end_of_options = arguments.index("--") if "--" in arguments else len(arguments)
+    # This package was imported before pytest, which would warn of that.
+    arguments[end_of_options:end_of_options] = ["-s", "-Wignore:Module already imported"]
+    with connection, (own / "where").open("wb") as where:
+        faulthandler.register(WHERE_SIGNAL, where, all_threads=False)
+        status = pytest.main(arguments, plugins=[rank])
     if setup["repeat_output"]:
         rank.flush()
         for stream, fd in to_launcher.items():

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 import pytest
 
 from rankshim import binary, marks
+from rankshim.plans import HAS_XFAIL_RULE, IS_UNEXCUSED
 
 SKIP_CODE = 125
 LINES_SHOWN = 40
@@ -66,6 +67,8 @@ class Runner:
         if shim.returncode == SKIP_CODE and (skip := re.match(skip_line, stderr, re.MULTILINE)):
             (pytest.xfail if skip[1] else pytest.skip)(skip[2])
         if check and shim.returncode != 0:
+            # The binary has applied the rule, so this is a stale rule or an error.
+            self._item.stash[IS_UNEXCUSED] = HAS_XFAIL_RULE in self._item.stash
             streams = {"stdout": stdout, "stderr": stderr}
             ends = (f"--- end of {which}\n{_end(text)}" for which, text in streams.items() if text)
             pytest.fail("\n".join([f"{shlex.join(words)} did not pass", *ends]))

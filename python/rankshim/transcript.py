@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import os
 import shlex
@@ -30,11 +31,16 @@ class Transcript:
         self._speaker = ""
         self._log: BinaryIO | None = None
         self._stem = job.log.removesuffix(".log")
-        self._record = Path(f"{self._stem}.rankshim.json")
+        self._record: BinaryIO | None = None
         self.restart_clock()
         try:
-            self._record.parent.mkdir(parents=True, exist_ok=True)
-            self._retire_log()
+            Path(job.log).parent.mkdir(parents=True, exist_ok=True)
+            path = f"{self._stem}.rankshim.json"
+            self._record = open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b", 0)  # noqa: SIM115
+            # The lock makes a `rankshim.run` inside the test, of the same name, use other files.
+            with contextlib.suppress(OSError):
+                fcntl.flock(self._record, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._retire_log(self._record.read())
             self._log = open(job.log, "xb", buffering=0)  # noqa: SIM115
         except OSError as cause:
             print(f"rankshim: warning: cannot write {job.log}: {cause}", file=sys.stderr)
@@ -44,9 +50,9 @@ class Transcript:
     def restart_clock(self) -> None:
         self._started = time.time()
 
-    def _retire_log(self) -> None:
+    def _retire_log(self, last_record: bytes) -> None:
         with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
-            if json.loads(self._record.read_bytes())["verdict"] not in NO_FAILURES:
+            if json.loads(last_record)["verdict"] not in NO_FAILURES:
                 os.replace(self._job.log, f"{self._stem}.failed.log")
         Path(self._job.log).unlink(missing_ok=True)
 
@@ -69,10 +75,11 @@ class Transcript:
             "gpus": [],
             "log": self._job.log,
         }
-        with contextlib.suppress(OSError):
-            # Truncating would make ext4 flush the file.
-            self._record.unlink(missing_ok=True)
-            self._record.write_text(json.dumps(record | outcome) + "\n")
+        if self._record is not None:
+            with contextlib.suppress(OSError):
+                # Padded over the old text, since truncating would make ext4 flush the file.
+                text = json.dumps(record | outcome).ljust(self._record.seek(0, os.SEEK_END) - 1)
+                os.pwrite(self._record.fileno(), f"{text}\n".encode(), 0)
 
     def take_output(self, launch: Launch) -> None:
         sources = [
@@ -113,5 +120,5 @@ class Transcript:
 
     def finish(self, **outcome: object) -> None:
         self._write_record(duration_s=round(time.time() - self._started, 6), **outcome)
-        if self._log is not None:
-            self._log.close()
+        for file in filter(None, [self._log, self._record]):
+            file.close()

@@ -48,7 +48,10 @@ def run_console(block):
         assert expected or done.returncode == 0, done.stdout
         lines = iter(done.stdout.splitlines())
         for wanted in expected.splitlines():
-            assert any(re.fullmatch(as_regex(wanted), line) for line in lines), (wanted, done.stdout)
+            assert any(re.fullmatch(as_regex(wanted), line) for line in lines), (
+                wanted,
+                done.stdout,
+            )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -77,7 +80,9 @@ def test_samples_and_links(project, page):
         elif language == "cmake":
             cmake += block
             project.write("CMakeLists.txt", cmake)
-            run_console("$ cmake -B build -DMPI_EXECUTABLE_SUFFIX=.openmpi && cmake --build build\n")
+            run_console(
+                "$ cmake -B build -DMPI_EXECUTABLE_SUFFIX=.openmpi && cmake --build build\n"
+            )
         elif language == "console":
             run_console(block)
         else:

@@ -211,9 +211,60 @@ def test_one_ranks_skip_neither_hangs_nor_hides_a_failure(project):
                 pytest.skip("second")
 
         def test_waits(only_first): world().barrier()
-        def test_fails(only_first): assert False
+
+        def test_fails_later(only_first):
+            time.sleep(3)
+            assert False
+
+        @pytest.mark.xfail(raises=ValueError)
+        def test_crashes_beside_an_expected_failure():
+            if world().rank == 0:
+                raise ValueError
+            time.sleep(2)
+            os.abort()
     """)
-    project.run().assert_outcomes(skipped=1, failed=1)
+    project.run().assert_outcomes(skipped=1, failed=2)
+
+
+def test_ranks_agree_on_parameters_and_pass_on_warnings_and_exits(project):
+    project.tests("""
+        import warnings
+        pytestmark = pytest.mark.ranks(2)
+
+        @pytest.mark.parametrize("case", list({(letter,) for letter in "abcdef"}))
+        def test_same(case): assert world().allgather(case) == [case, case]
+
+        @pytest.mark.filterwarnings("default")
+        def test_warns(): warnings.warn("old ways")
+        def test_exits(): pytest.exit("enough", 7)
+    """)
+    result = project.run("-Werror")
+    result.assert_outcomes(passed=7, warnings=1)
+    assert (result.ret, "enough" in result.stdout.str()) == (7, True)
+
+
+def test_trouble_between_tests_is_an_error(project):
+    project.tests("""
+        import threading
+
+        @pytest.mark.ranks(1)
+        def test_faults_late():
+            note(os.getpid())
+            threading.Timer(0.3, os.abort).start()
+
+        def test_meanwhile():
+            while os.path.exists(f"/proc/{open('notes').read().strip()}"):
+                time.sleep(0.01)
+    """)
+    project.run().assert_outcomes(passed=2, errors=1)
+
+
+def test_the_wrong_mpis_launcher_is_no_pass(project):
+    project.set(OMPI_MCA_ess_singleton_isolated=1)
+    project.tests("@pytest.mark.ranks(2)\ndef test_it(): world().barrier()")
+    result = project.run("--rankshim-launcher=mpiexec.mpich")
+    result.assert_outcomes(failed=1)
+    assert "is in an MPI world of 1" in result.stdout.str()
 
 
 def test_a_launch_that_fails_is_not_excused(project):

@@ -50,8 +50,8 @@ def test_installing_changes_nothing_and_imports_little(project):
 
 
 def test_a_suites_own_mark_of_the_same_name_is_left_alone(project):
-    project.tests("@pytest.mark.gpus\ndef test_it(): pass")
-    project.run("-o", "markers=gpus: ours").assert_outcomes(passed=1)
+    project.tests("@pytest.mark.gpus\n@pytest.mark.ranks('all')\ndef test_it(): pass")
+    project.run("-o", "markers=ranks: ours").assert_outcomes(passed=1)
 
 
 def test_bad_rules_stop_the_run(project):
@@ -102,3 +102,13 @@ def test_the_other_actions_reach_tests_on_ranks(project):
     result = project.run("--rankshim-rules=rules.toml")
     result.assert_outcomes(passed=4, failed=1, skipped=2)
     assert "matched fail_on_output: bad" in result.stdout.str()
+    assert "too wide" in project.pytester.run("rankshim", "--report", "rankshim-logs").stdout.str()
+
+
+def test_an_xfail_rule_excuses_neither_a_pass_nor_an_error_of_a_command(project):
+    project.write("rules.toml", "[[rule]]\nxfail = 'known'")
+    project.tests("""
+        @pytest.mark.parametrize("program", ["false", "true", "absent"])
+        def test_it(rankshim, program): rankshim.run([program])
+    """)
+    project.run("--rankshim-rules=rules.toml").assert_outcomes(xfailed=1, failed=2)

@@ -16,6 +16,8 @@ pub struct Forwarding {
     export_at: Option<usize>,
     /// The launcher was told not to pass on its whole environment.
     restricted: bool,
+    /// Where assignments can follow the last `env -i`.
+    pub after_clearing: Option<usize>,
 }
 
 impl Forwarding {
@@ -27,13 +29,25 @@ impl Forwarding {
 }
 
 impl Command {
-    /// The command line with `variables` added through the launcher's own option, where setting
-    /// them in the launcher's environment is not enough.
+    /// The command line with `variables` added where setting them in its environment is not enough.
     pub fn argv_forwarding(&self, variables: &BTreeMap<&str, &str>, env: &Env) -> Vec<OsString> {
+        let mut argv = self.through_launcher(variables, env);
+        if let Some(at) = self.forwarding.after_clearing {
+            argv.splice(
+                at..at,
+                variables.iter().map(|(name, value)| format!("{name}={value}").into()),
+            );
+        }
+        argv
+    }
+
+    fn through_launcher(&self, variables: &BTreeMap<&str, &str>, env: &Env) -> Vec<OsString> {
         let Forwarding { part_starts, export_at, restricted, .. } = &self.forwarding;
         let mut argv = self.argv.clone();
-        let inherited = !self.remote && !restricted && !self.env.is_cleared();
-        if variables.is_empty() || inherited || !self.launcher.is_external() {
+        // An `env -i` on the ranks' side would undo whatever the launcher passes on.
+        let is_futile = self.forwarding.after_clearing > Some(self.forwarding.launcher_at);
+        let inherited = !self.remote && !restricted;
+        if variables.is_empty() || inherited || is_futile || !self.launcher.is_external() {
             return argv;
         }
         let assignments = variables.iter().map(|(name, value)| format!("{name}={value}"));

@@ -44,6 +44,8 @@ pub enum Role {
     /// Makes the program word a file that names the programs.
     ProgramsInFile,
     Timeout,
+    /// Python's `-m`.
+    Module,
 }
 
 impl Role {

@@ -28,11 +28,13 @@ impl Command {
             None => launch.size(&parts),
             Some(file) => {
                 let text = read_launcher_file(&launcher_env.path(os(file))).unwrap_or_default();
-                let read_line = |line| {
-                    let words: Vec<_> = str::split_whitespace(line).map(str::as_bytes).collect();
+                let read_part = |part| {
+                    let words: Vec<_> = str::split_whitespace(part).map(str::as_bytes).collect();
                     self.launcher.grammar().read(&words, 0)
                 };
-                let parts: Vec<_> = text::content_lines(&text).map(read_line).collect();
+                let parts = text::content_lines(&text).flat_map(|line| line.split(" : "));
+                let parts: Vec<_> =
+                    parts.map(|part| part.trim_end_matches(" :")).map(read_part).collect();
                 // The ranks see these, though the command line does not set them.
                 let from_command_line = self.rank_env.clone();
                 self.apply_variables(&parts);
@@ -75,10 +77,12 @@ impl Command {
     }
 
     fn read_tuning(&mut self, opts: &Opts) {
-        let seconds = opts
-            .last(Role::Timeout)
-            .and_then(number)
-            .or_else(|| self.env.number("MPIEXEC_TIMEOUT").filter(|_| self.launcher.is_mpirun()));
+        let seconds = opts.last(Role::Timeout).and_then(number).or_else(|| {
+            ["MPIEXEC_TIMEOUT", "I_MPI_JOB_TIMEOUT"]
+                .iter()
+                .find_map(|name| self.env.number(name))
+                .filter(|_| self.launcher.is_mpirun())
+        });
         let seconds = seconds.and_then(|seconds| u32::try_from(seconds).ok()).filter(|s| *s > 0);
         self.launcher_timeout = seconds.map(|s| std::time::Duration::from_secs(s.into()));
 

@@ -57,11 +57,10 @@ impl Launcher {
             (b"flux", [b"mini", b"run", ..]) => (Self::Flux, 3),
             (b"mpirun" | b"mpiexec", _) => (Self::family(first, words), 1),
             _ if name.starts_with(b"python") => {
-                let at = rest.iter().position(|word| *word == b"-m" || !word.starts_with(b"-"))?;
-                match rest[at..] {
-                    [b"-m", b"torch.distributed.run", ..] => (Self::Torchrun, at + 3),
-                    _ => return None,
-                }
+                let opts = PYTHON.read(words, 1);
+                let module =
+                    opts.all(Module).next().filter(|opt| opt.value == b"torch.distributed.run")?;
+                (Self::Torchrun, module.at + 1)
             }
             _ => (Self::named(name)?, 1),
         })
@@ -87,11 +86,14 @@ impl Launcher {
     /// options; among equals, the one that the path names.
     fn family(path: Word, words: &[Word]) -> Self {
         let oddities = |family: Self| {
-            let opts = family.grammar().read(words, 1);
             let is_no_program = |word: &Word| number(word).is_some() || *word == b"all";
-            let lacks_program =
-                words.get(opts.end).is_none_or(is_no_program) && !opts.has(PartsFile);
-            opts.unlisted + usize::from(lacks_program)
+            let of_part = |part: &[Word]| {
+                let opts = family.grammar().read(part, 0);
+                let lacks_program =
+                    part.get(opts.end).is_none_or(is_no_program) && !opts.has(PartsFile);
+                opts.unlisted + usize::from(lacks_program)
+            };
+            words[1..].split(|word| *word == b":").map(of_part).sum::<usize>()
         };
         let scores = [Self::OpenMpi, Self::Hydra, Self::Pals].map(|f| (f, oddities(f)));
         let least = scores.iter().map(|(_, score)| *score).min();
@@ -146,6 +148,9 @@ impl Launcher {
     }
 }
 
+static PYTHON: Grammar =
+    Grammar { syntax: Syntax::Getopt, unlisted: Flag, options: &[("m", Module), ("W X c", Value)] };
+
 static OPEN_MPI: Grammar = Grammar {
     syntax: Syntax::Words,
     unlisted: Flag,
@@ -154,7 +159,7 @@ static OPEN_MPI: Grammar = Grammar {
         ("x", SetEnv),
         ("mca gmca prtemca pmixmca omca gomca gpmixmca", Parameter),
         ("timeout", Timeout),
-        ("map-by", MapBy),
+        ("map-by ppr", MapBy),
         ("N npernode", PerNode),
         ("pernode", OnePerNode),
         ("npersocket", PerResource),
@@ -166,7 +171,7 @@ static OPEN_MPI: Grammar = Grammar {
         ("app", PartsFile),
         ("bind-to cpu-set cpu-list cpus-per-proc cpus-per-rank", Binding),
         (
-            "rank-by ppr prefix stdin output-filename report-pid report-uri report-events tune am \
+            "rank-by prefix stdin output-filename report-pid report-uri report-events tune am \
              xterm launch-agent preload-files max-restarts max-vm-size output display \
              runtime-options cf cartofile debugger hnp ompi-server personality xml-file \
              stream-buffering forward-signals add-host add-hostfile",

@@ -87,7 +87,12 @@ impl Launch<'_> {
             hosts.add_list(&String::from_utf8_lossy(list.value));
         }
         // With both, the list picks among the file's hosts.
-        let file = opts.last(Role::RankFile).or(opts.last(Role::HostFile));
+        let by_parameter =
+            opts.all(Role::Parameter).find(|opt| opt.value.ends_with(b"_default_hostfile"));
+        let file = opts
+            .last(Role::RankFile)
+            .or(opts.last(Role::HostFile))
+            .or(by_parameter.map(|opt| opt.second));
         if let Some(file) = file.filter(|_| hosts.is_empty()) {
             hosts.add_file(&self.env.path(os(file)));
         }
@@ -122,9 +127,14 @@ fn per_node(opts: &Opts) -> Option<Option<usize>> {
         Role::OnePerNode => Some(Some(1)),
         Role::PerResource => Some(None),
         Role::MapBy => {
-            let mut fields = opt.value.strip_prefix(b"ppr:")?.split(|byte| *byte == b':');
-            let each = fields.next().and_then(number);
-            Some(each.filter(|_| fields.next().is_some_and(|f| f.eq_ignore_ascii_case(b"node"))))
+            // `--map-by ppr:2:node`, or `--ppr 2:node`.
+            let pattern = opt.value.strip_prefix(b"ppr:").unwrap_or(opt.value);
+            let mut fields = pattern.split(|byte| *byte == b':');
+            let each = fields.next().and_then(number)?;
+            Some(
+                Some(each)
+                    .filter(|_| fields.next().is_some_and(|f| f.eq_ignore_ascii_case(b"node"))),
+            )
         }
         _ => None,
     })

@@ -123,8 +123,10 @@ impl Command {
                 match opt.role {
                     UnsetEnv => self.unset(opt.value),
                     Folder => self.env.enter(os(opt.value)),
-                    ClearEnv => self.clear_env(),
-                    _ if words[opt.at] == b"-" => self.clear_env(),
+                    _ if opt.role == ClearEnv || words[opt.at] == b"-" => {
+                        self.clear_env();
+                        self.forwarding.after_clearing = Some(opts.end);
+                    }
                     _ => {}
                 }
             }

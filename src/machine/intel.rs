@@ -19,6 +19,10 @@ impl Driver for Intel {
         &[MASK, HIERARCHY]
     }
 
+    fn masks(&self) -> &'static [&'static str] {
+        &[MASK]
+    }
+
     fn scan(&self, root: &Sysroot, env: &Env) -> Scan {
         let mut scan = cards(root);
         let flat = is_flat(&scan.devices, env);

@@ -58,6 +58,11 @@ trait Driver {
     /// Every variable that `scan` and `visible` read.
     fn variables(&self) -> &'static [&'static str];
 
+    /// Those of them that choose devices.
+    fn masks(&self) -> &'static [&'static str] {
+        self.variables()
+    }
+
     fn scan(&self, root: &Sysroot, env: &Env) -> Scan;
 
     /// The devices that the masks leave, in the order in which the runtime numbers them.
@@ -251,7 +256,7 @@ impl Gpus {
     }
 
     pub fn mask_variables(&self) -> &'static [&'static str] {
-        self.driver().map_or(&[], Driver::variables)
+        self.driver().map_or(&[], Driver::masks)
     }
 
     /// The variables that hide devices, if any do.

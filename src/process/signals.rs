@@ -6,7 +6,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 use std::time::Instant;
 
-use libc::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGXFSZ};
+use libc::{
+    SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGVTALRM,
+    SIGXFSZ,
+};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, Signal, getpid, getppid, getsid};
 
@@ -16,8 +19,11 @@ static FIRST_PARENT: OnceLock<Option<Pid>> = OnceLock::new();
 
 pub(super) fn prepare() {
     FIRST_PARENT.get_or_init(getppid);
-    // A closed reader or a file size limit must fail the write, not end the process.
-    for signal in [SIGPIPE, SIGXFSZ, SIGUSR1].into_iter().filter(|signal| !sys::is_ignored(*signal))
+    // A closed reader or a file size limit must fail the write, not end the process. Nor must
+    // the signals that a test sends to its whole group for its own purposes.
+    for signal in [SIGPIPE, SIGXFSZ, SIGVTALRM, SIGUSR1, SIGUSR2]
+        .into_iter()
+        .filter(|signal| !sys::is_ignored(*signal))
     {
         sys::set_disposition(signal, Disposition::Interrupt);
     }
@@ -30,7 +36,7 @@ pub(super) fn prepare() {
 pub enum Stop {
     /// `from_terminal`: the whole process group has had the signal already.
     Cancel { signal: i32, from_terminal: bool },
-    /// SIGUSR1, from a caller that keeps the time itself.
+    /// SIGVTALRM, from a caller that keeps the time itself.
     TimeOut,
 }
 
@@ -45,7 +51,7 @@ pub struct Signals {
 
 impl Signals {
     pub fn catch() -> io::Result<Self> {
-        let set = SignalSet::of([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1]);
+        let set = SignalSet::of([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGVTALRM]);
         let fd = set.descriptor()?;
         // Were SIGCHLD left ignored, the kernel would discard the test's exit status.
         sys::set_disposition(SIGCHLD, Disposition::Default);
@@ -61,7 +67,7 @@ impl Signals {
             let (signal, from_kernel) = sys::read_signal(self.fd.as_fd())?;
             let from_terminal = match signal {
                 SIGCHLD => continue,
-                SIGUSR1 => return Some(Stop::TimeOut),
+                SIGVTALRM => return Some(Stop::TimeOut),
                 SIGHUP if sys::is_ignored(SIGHUP) => continue,
                 // A hang-up reaches the session's leader alone, and the others when it exits.
                 SIGHUP => from_kernel && getsid(None) != Ok(getpid()),

@@ -45,6 +45,10 @@ impl Process {
         !matches!(self.state, 'Z' | 'X') || self.threads > 1
     }
 
+    pub fn is_busy(&self) -> bool {
+        matches!(self.state, 'R' | 'D')
+    }
+
     pub fn is_stopped(&self) -> bool {
         self.state == 'T'
     }

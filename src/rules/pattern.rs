@@ -77,7 +77,12 @@ impl Matcher {
     pub fn is_match(&self, text: &[u8]) -> bool {
         match self {
             Self::Words(finder) => finder.find(text).is_some(),
-            Self::Regex(regex) => regex.is_match(text),
+            // `.` matches only whole characters, so stray bytes are tried as U+FFFD too.
+            Self::Regex(regex) => {
+                regex.is_match(text)
+                    || (str::from_utf8(text).is_err()
+                        && regex.is_match(String::from_utf8_lossy(text).as_bytes()))
+            }
         }
     }
 

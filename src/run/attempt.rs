@@ -16,16 +16,22 @@ use super::verdict::{Ending, Judge, Outcome};
 use super::{closing_lines, hang, stacks};
 use crate::process::table::{self, Process};
 use crate::process::{self, Front, Signals, Stop, Tree};
-use crate::{duration, sys, text};
+use crate::{console, duration, sys, text};
 
+/// How long a busy descendant, such as a filter, may go on writing after the test has exited.
+const SETTLING: Duration = Duration::from_secs(1);
 /// For what a finished test leaves behind, which must not delay its result.
 const LEFTOVER_GRACE: Duration = Duration::from_millis(250);
+/// Between looks at something that cannot be polled.
+const GLANCE: Duration = Duration::from_millis(10);
 /// Keeps a whole hang report within ten seconds.
 const STACK_BUDGET: Duration = Duration::from_secs(8);
 /// How long before the launcher's own limit the report is written, unless that limit is short.
 const REPORT_LEAD: Duration = Duration::from_secs(12);
 /// How long a reader may stall once the deadline has passed or the run is cancelled.
 const READER_GRACE: Duration = Duration::from_secs(1);
+/// How long a slow reader gets in all after a timeout or a cancellation.
+const HURRIED_FLUSH: Duration = Duration::from_secs(5);
 
 pub struct Attempt<'a> {
     pub judge: Judge<'a>,
@@ -132,6 +138,9 @@ impl Supervisor<'_> {
                     if plan.settings.keep_children == Some(true) && self.has_passed(finished) {
                         return (Ending::Finished { status, after }, true);
                     }
+                    self.let_settle(&mut tree);
+                }
+                if !tree.is_empty() {
                     self.name("ending what the test left behind", &table::live_descendants());
                     tree.end(libc::SIGTERM, false, grace.min(LEFTOVER_GRACE));
                 }
@@ -155,6 +164,24 @@ impl Supervisor<'_> {
                 self.name("warning: SIGKILL did not end", &tree.unkillable);
                 return (ending, false);
             }
+        }
+    }
+
+    /// After `exec > >(filter)`, the test's last output is still on its way when it exits.
+    fn let_settle(&mut self, tree: &mut Tree) {
+        let give_up = Instant::now() + SETTLING;
+        let mut idle_looks = 0;
+        while idle_looks < 3
+            && !tree.is_empty()
+            && self.tee.has_writers()
+            && Instant::now() < give_up
+        {
+            let before = self.tee.length();
+            self.wait(Some(Instant::now() + GLANCE));
+            tree.reap();
+            let is_busy = self.tee.length() > before
+                || table::live_descendants().iter().any(Process::is_busy);
+            idle_looks = if is_busy { 0 } else { idle_looks + 1 };
         }
     }
 
@@ -214,7 +241,7 @@ impl Supervisor<'_> {
         let suspects = hang::suspects(&members, test);
         let processes: Vec<_> = suspects.iter().map(|member| &member.process).collect();
         let stacks = stacks::take(&processes, Instant::now() + budget, || {
-            self.wait(Some(Instant::now() + Duration::from_millis(10)));
+            self.wait(Some(Instant::now() + GLANCE));
             self.cancelled.is_none()
         });
         let stacks: Vec<_> =
@@ -260,16 +287,22 @@ impl Supervisor<'_> {
     /// Waits for a slow reader: as long as it takes if the test `finished`, but not for one that
     /// stalls beyond the deadline, nor for long after a timeout or a cancellation.
     fn flush(&mut self, finished: bool) {
-        let mut last_move = Instant::now();
+        let (mut last_move, mut hurried_end) = (Instant::now(), None);
         while self.tee.is_behind() {
-            let is_hurried = !finished || self.cancelled.is_some();
-            let grace_end = last_move + READER_GRACE;
-            let give_up =
-                if is_hurried { Some(grace_end) } else { self.deadline.map(|d| d.max(grace_end)) };
+            let stalled = last_move + READER_GRACE;
+            let give_up = if finished && self.cancelled.is_none() {
+                self.deadline.map(|deadline| deadline.max(stalled))
+            } else {
+                Some(
+                    stalled.min(*hurried_end.get_or_insert_with(|| Instant::now() + HURRIED_FLUSH)),
+                )
+            };
             if give_up.is_some_and(|give_up| Instant::now() >= give_up) {
-                break;
+                return console::warn(
+                    "the output is cut short, as its reader is not keeping up; see the log",
+                );
             }
-            if self.wait(give_up) && !is_hurried {
+            if self.wait(give_up) {
                 last_move = Instant::now();
             }
         }

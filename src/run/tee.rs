@@ -289,6 +289,11 @@ impl<'a> Tee<'a> {
         self.streams.iter_mut().for_each(|stream| stream.outlet.close());
     }
 
+    /// Grows whenever output arrives.
+    pub fn length(&self) -> usize {
+        self.streams.iter().map(|stream| stream.length).sum()
+    }
+
     pub fn is_behind(&self) -> bool {
         self.streams.iter().any(|stream| stream.outlet.behind().is_some())
     }

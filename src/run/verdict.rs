@@ -109,6 +109,11 @@ impl Judge<'_> {
         };
         let skip_code = self.test.options.skip_code;
         match self.plan.xfail {
+            _ if outcome.verdict == Verdict::Skipped && self.attempt > 1 => Outcome::new(
+                Verdict::Failed,
+                Exit::FAILURE,
+                "it failed, and then asked to be skipped",
+            ),
             Some(why) if outcome.is_test_failure() => {
                 Outcome::new(Verdict::Xfailed, Exit::Code(skip_code), why)
             }

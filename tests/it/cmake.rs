@@ -71,7 +71,8 @@ fn the_module_keeps_arguments_as_text_and_warns_of_inverting_properties() {
         let said = build(
             &sandbox,
             "NONE",
-            r#"rankshim_add_test(NAME "odd name" TIMEOUT 1.5m COMMAND printf "<%s>" "" "a;b" [[${x} "q" \]] NAME)
+            r#"rankshim_add_test(NAME "odd name" TIMEOUT 1.5m COMMAND printf "<%s>" "" "a;b" [[${x} "q" \]] CONFIGURATIONS)
+               set(RANKSHIM_OPTIONS --skip-code 77)
                rankshim_add_test(NAME ruled RULES "my rules.toml" GPUS 2 COMMAND false)
                rankshim_add_test(NAME inverted COMMAND echo ok)
                set_tests_properties(inverted PROPERTIES PASS_REGULAR_EXPRESSION ok)
@@ -85,7 +86,7 @@ fn the_module_keeps_arguments_as_text_and_warns_of_inverting_properties() {
         );
         assert_eq!(said.matches("CMake Warning").count(), 2, "{said}");
         let ran = sandbox.sh("ctest --test-dir build -V").exits(0);
-        ran.prints(r#"<><a;b><${x} "q" \><NAME>"#)
+        ran.prints(r#"<><a;b><${x} "q" \><CONFIGURATIONS>"#)
             .prints("Skip: ruled (by file)")
             .prints("timeout computed to be: 150");
     });

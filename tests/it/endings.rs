@@ -55,7 +55,7 @@ fn leaves_no_survivor(sandbox: &Sandbox, command: impl Fn(Ending) -> String) {
         let front = Pid::from_child(&child);
         match ending {
             Ending::Exit(_) => {}
-            Ending::Timeout => signal(&child, Signal::USR1),
+            Ending::Timeout => signal(&child, Signal::VTALARM),
             Ending::Signal(which) => signal(&child, which),
             Ending::KillGroup => kill_process_group(front, Signal::KILL).unwrap(),
             Ending::ParentDies => signal(&child, Signal::KILL),

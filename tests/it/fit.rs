@@ -47,6 +47,7 @@ fn a_hostfile_of_this_host_alone_leaves_fit_on() {
 fn without_an_accelerator_a_stated_need_skips_and_a_guessed_one_runs() {
     let sandbox = Sandbox::on("cpu-only-bmc");
     sandbox.run("--gpus 1 t true").exits(125);
+    assert_eq!(sandbox.explain("--ranks-per-gpu 2 t mpirun a")["action"], "skip");
     sandbox.run("--gpus 0 t true").exits(0);
     sandbox.run("put_n64_w1_z1 true").exits(0).says("GPU fit was not checked: no GPU was found");
 }

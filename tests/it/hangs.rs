@@ -8,7 +8,7 @@ fn time_out(sandbox: &Sandbox, line: &str) -> Ran {
     (0..4).for_each(|rank| sandbox.await_file(&format!("ready.{rank}")));
     // Let the others get from their `ready` file into the barrier.
     std::thread::sleep(std::time::Duration::from_millis(300));
-    signal(&child, Signal::USR1);
+    signal(&child, Signal::VTALARM);
     finish(child).exits(124)
 }
 

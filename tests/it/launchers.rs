@@ -41,6 +41,9 @@ fn other_command_lines_read_right() {
     let own_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
     for (line, ranks, remote) in [
         ("t mpirun --hostfile saved a", json!(5), false),
+        ("t mpiexec -n 1 a : -env A b -n 3 -hosts far b", json!(4), true),
+        ("t mpirun --ppr 2:node -H localhost:8 a", json!(2), false),
+        ("t mpirun -n 1 --mca orte_default_hostfile ranks a", json!(1), true),
         ("t mpirun -rf ranks a", json!(2), true),
         (&format!("t mpirun -H {own_name}:2,localhost a"), json!(3), false),
         ("t mpirun --from-the-future 7 -n 3 a", json!(3), false),
@@ -55,7 +58,7 @@ fn other_command_lines_read_right() {
         ("SLURM_NNODES=3 t mpirun -ppn 2 a", json!(6), true),
         ("t srun -lu -K1 --gres gpu:2 --ntasks=3 a", json!(3), true),
         ("t aprun -n8 a : -n 2 b", json!(10), true),
-        ("t python3 -u -m torch.distributed.run --nproc_per_node=2 a", json!(2), false),
+        ("t python3 -W ignore -m torch.distributed.run --nproc_per_node=2 a", json!(2), false),
         (
             "t timeout -s9 5 rocprofv3 --pmc X Y -- env - A=1 mpirun -n 2 stdbuf -oL a",
             json!(2),
@@ -94,6 +97,9 @@ fn set_env_reaches_remote_ranks_through_the_launchers_option() {
         ("mpirun -H far a : -n 1 b", "mpirun -x K=v -H far a : -x K=v -n 1 b"),
         ("mpiexec -hosts far a", "mpiexec -genv K=v -hosts far a"),
         ("hydra/mpiexec -host far a", "hydra/mpiexec -genv K=v -host far a"),
+        ("env -i A=1 a", "env -i K=v A=1 a"),
+        ("mpirun -H far env -i a", "mpirun -H far env -i K=v a"),
+        ("env -i mpirun -H far a", "env -i K=v mpirun -x K=v -H far a"),
         ("srun a", "srun --export=ALL,K=v a"),
         ("srun --export=NONE a", "srun --export=K=v a"),
         ("srun --export PATH a", "srun --export PATH,K=v a"),

@@ -176,5 +176,6 @@ fn a_stalled_reader_holds_up_neither_the_test_nor_the_deadline() {
         sandbox.start("--timeout 0.5 t sh -c 'seq 500000 | tee /dev/stderr; sleep 1000'");
     assert_eq!(unread.wait().unwrap().code(), Some(124));
     let mut unread = sandbox.start("--timeout 3 t seq 500000");
-    assert_eq!(unread.wait().unwrap().code(), Some(0));
+    unread.wait().unwrap();
+    finish(unread).exits(0).says("the output is cut short");
 }

@@ -34,6 +34,8 @@ fn a_refusal_is_an_error_with_its_cause_and_is_neither_retried_nor_excused() {
         ("t mpirun.openmpi -n 1 absent", 134, "no such program"),
         ("t mpirun.openmpi --bogus true", 1, "unknown option"),
         ("t mpirun.mpich -n 1 ./absent", 255, "missing or not executable"),
+        ("t mpirun.openmpi -n 1 --bind-to bogus true", 1, "unknown binding"),
+        ("t mpirun.mpich -n 1 -n 1 true", 255, "options or hostfile"),
         ("t mpirun.mpich -bogus true", 255, "unrecognized argument"),
     ];
     if rustix::process::geteuid().is_root() {
@@ -55,9 +57,9 @@ fn a_refusal_is_an_error_with_its_cause_and_is_neither_retried_nor_excused() {
 fn a_test_may_print_a_refusals_words() {
     let sandbox = Sandbox::new();
     sandbox.run("t mpirun.openmpi -n 1 echo not enough slots").exits(0);
-    for launcher in ["", "mpirun.openmpi -n 1"] {
+    for launcher in ["", "mpirun.openmpi -n 1", "mpirun.mpich -n 1"] {
         sandbox
-            .run(&format!("t {launcher} sh -c 'echo not enough slots, unknown option; false'"))
+            .run(&format!("t {launcher} sh -c 'echo not enough slots, unknown option, application timeout; false'"))
             .exits(1);
         assert_eq!(sandbox.verdict("t"), "failed");
     }

@@ -97,7 +97,7 @@ fn fit_steps_and_ranks_under_real_slurm() {
     assert_eq!(sandbox.verdict("each.rank1"), "passed");
 
     sandbox.script("spin", "trap '' TERM INT; touch ready.$SLURM_PROCID; exec sleep 1000");
-    for (signal, status) in [("USR1", 124), ("TERM", 143), ("INT", 130), ("KILL", 137)] {
+    for (signal, status) in [("VTALRM", 124), ("TERM", 143), ("INT", 130), ("KILL", 137)] {
         let script = format!(
             "rm -f ready.*; rankshim t srun -n 2 ./spin &
              until [ -e ready.0 ] && [ -e ready.1 ]; do sleep 0.01; done

@@ -23,6 +23,13 @@ fn the_test_inherits_nothing_of_ours() {
 }
 
 #[test]
+fn a_test_may_signal_its_own_group() {
+    Sandbox::new()
+        .sh("setsid -w rankshim t sh -c 'trap : USR1 USR2; kill -USR1 0; kill -USR2 0'")
+        .exits(0);
+}
+
+#[test]
 fn closed_standard_streams_do_not_become_the_log() {
     let sandbox = Sandbox::new();
     sandbox.sh("rankshim t sh -c 'echo out; exit 3' <&- >&- 2>&-").exits(3);

@@ -5,7 +5,7 @@ use crate::support::Sandbox;
 #[test]
 fn each_ending_has_its_verdict_and_exit_code() {
     let mut sandbox = Sandbox::new();
-    sandbox.rules("[[rule]]\nfail_on_output = '^bad \\d+$'\nskip_on_output = 'no device'\n[[rule]]\ntest = 'known'\nxfail = 'bug 7'");
+    sandbox.rules("[[rule]]\nfail_on_output = '^bad( \\d+|. x)$'\nskip_on_output = 'no device'\n[[rule]]\ntest = 'known'\nxfail = 'bug 7'");
     sandbox.write("plain", "");
     for (line, verdict, code) in [
         ("t true", "passed", 0),
@@ -22,6 +22,16 @@ fn each_ending_has_its_verdict_and_exit_code() {
         ("t printf 'no device\\nbad 1\\n'", "failed", 1),
         ("t sh -c 'echo no device; exit 4'", "failed", 4),
         ("--skip-on-exit 77 t sh -c 'echo bad 1; exit 77'", "failed", 77),
+        ("t printf 'bad\\377 x\\n'", "failed", 1),
+        (
+            "t bash -c 'exec > >(while read l; do /bin/echo $l; done); seq 20; echo bad 1'",
+            "failed",
+            1,
+        ),
+        ("--retries 1 --skip-on-exit 7 t sh -c 'mkdir once && exit 1; exit 7'", "failed", 1),
+        ("--timeout soon t true", "error", 2),
+        ("known cmake -E env ./absent", "error", 1),
+        ("known timeout 5x true", "error", 1),
         ("t absent", "error", 127),
         ("t env absent", "error", 127),
         ("t ./plain", "error", 126),

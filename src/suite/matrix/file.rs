@@ -1,6 +1,6 @@
 //! The JSON of a matrix file: RCCL's schema, plus kinds that a project defines itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde::{Deserialize, Deserializer};
@@ -108,15 +108,17 @@ impl Matrix {
         kinds.append(&mut matrix.kinds);
         matrix.kinds = kinds;
         // Each entry needs a name of its own, or its log would replace another's.
-        let mut uses = BTreeMap::new();
+        let (mut uses, mut taken) = (BTreeMap::new(), BTreeSet::new());
         for (number, entry) in (1..).zip(&mut matrix.tests) {
             (entry.kind, entry.bin) = (entry.kind.trim().into(), entry.bin.trim().into());
             let name = [entry.name.trim(), &entry.bin].into_iter().find(|name| !name.is_empty());
             let name = name.map_or_else(|| format!("entry {number}"), String::from);
-            entry.name = match uses.entry(name.clone()).and_modify(|uses| *uses += 1).or_insert(1) {
-                1 => name,
-                uses => format!("{name}#{uses}"),
-            };
+            let repeats: &mut usize = uses.entry(name.clone()).or_default();
+            entry.name = name.clone();
+            while !taken.insert(entry.name.clone()) {
+                *repeats += 1;
+                entry.name = format!("{name}#{}", *repeats + 1);
+            }
         }
         Ok(matrix)
     }
