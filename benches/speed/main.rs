@@ -326,7 +326,7 @@ fn size(bench: &Bench) {
 
 /// Two Open MPI jobs at once, as `ctest -j2` starts them.
 fn neighbours(bench: &Bench) {
-    let busy = "mpirun.openmpi --nooversubscribe -n 1 awk 'BEGIN { for (i = 0; i < 2e7; i++); }'";
+    let busy = "mpirun.openmpi --nooversubscribe -n 1 awk 'BEGIN { for (i = 0; i < 1e8; i++); }'";
     let pair = |a, b| {
         bench.shell(&format!(
             "unset OMPI_MCA_rmaps_base_oversubscribe; {a} {busy} & sleep 0.1; {b} {busy}; wait"
@@ -391,16 +391,24 @@ fn pytest(bench: &Bench) {
     write_tests("test_ours.py", "ranks(2)", "");
     write_tests("test_parallel.py", "parallel(2)", "");
     write_tests("test_isolate.py", "mpi(ranks=2)", "mpi_ranks");
-    let runners = [
-        pytest("", "test_ours.py"),
-        pytest("", "test_ours.py --rankshim-fresh"),
-        pytest("mpi-pytest", "test_parallel.py"),
-        pytest("pytest-isolate-mpi", "test_isolate.py"),
-    ];
-    let [warm, fresh, parallel, isolate] = race(3, runners, || ());
+    let ours = || ["test_ours.py", "test_ours.py --rankshim-fresh"].map(|words| pytest("", words));
+    let isolate = || pytest("pytest-isolate-mpi", "test_isolate.py");
+    // mpi-pytest initialises MPI before it calls mpiexec, which Open MPI then refuses.
+    let [warm, fresh] = ours();
+    let [warm, fresh, rival] = race(1, [warm, fresh, isolate()], || ());
+    row("40 two-rank pytest tests, Open MPI", warm, "pytest-isolate-mpi", rival);
+    row("the same with `--rankshim-fresh`", fresh, "pytest-isolate-mpi", rival);
+    let links = "for name in mpiexec mpirun; do ln -s /usr/bin/mpiexec.mpich bin/$name; done";
+    sandbox.sh(&format!("{links}; ln -s /usr/lib/*/libmpich.so.12 bin/libmpi.so.12")).exits(0);
+    let [warm, fresh] = ours();
+    let mut runners = [warm, fresh, pytest("mpi-pytest", "test_parallel.py"), isolate()];
+    for Runner { command, .. } in &mut runners {
+        command.env("MPI4PY_MPIABI", "mpich").env("LD_LIBRARY_PATH", sandbox.path("bin"));
+    }
+    let [warm, fresh, parallel, isolate] = race(1, runners, || ());
     let (rival, time) =
         if parallel < isolate { ("mpi-pytest", parallel) } else { ("pytest-isolate-mpi", isolate) };
-    row("40 two-rank pytest tests", warm, rival, time);
+    row("40 two-rank pytest tests, MPICH", warm, rival, time);
     row("the same with `--rankshim-fresh`", fresh, rival, time);
 
     sandbox.write("test_one.py", "def test_one(): pass\n");

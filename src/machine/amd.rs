@@ -20,7 +20,8 @@ impl Driver for Amd {
 
     fn scan(&self, root: &Sysroot, _: &Env) -> Scan {
         let mut scan = Scan::default();
-        let nodes = root.numbered(NODES, "");
+        let topology = root.within(NODES);
+        let nodes = topology.numbered(".", "");
         if nodes.is_empty() && root.is_wsl() {
             return Scan::counted_by_tool(root.ask("amd-smi list", &[]), "amd", |l| {
                 l.starts_with("GPU")
@@ -28,8 +29,7 @@ impl Driver for Amd {
         }
         let kfd = root.may_use("dev/kfd");
         for node in nodes {
-            let folder = Path::new(NODES).join(node.to_string());
-            let Ok(properties) = root.read(folder.join("properties")) else {
+            let Ok(properties) = topology.read(format!("{node}/properties")) else {
                 let why = "its properties cannot be read, as when a device cgroup denies it";
                 scan.add(Device::named(format!("KFD node {node}")), Err(why.into()));
                 continue;
@@ -47,7 +47,7 @@ impl Driver for Amd {
             let arch = (version != 0).then(|| format!("gfx{major}{minor:x}{step:x}"));
             // A card and a partition of one differ only in their SIMDs.
             let model = (model, simds);
-            scan.add(Device { uuid, arch, model, folder, ..Device::named(id) }, access);
+            scan.add(Device { uuid, arch, model, card: node, ..Device::named(id) }, access);
         }
         scan
     }
@@ -80,7 +80,7 @@ impl Driver for Amd {
     }
 
     fn memory_mib(&self, gpus: &Gpus, index: usize) -> Option<u64> {
-        let banks = gpus.devices[index].folder.join("mem_banks");
+        let banks = Path::new(NODES).join(format!("{}/mem_banks", gpus.devices[index].card));
         let frame_buffer_bytes = |bank: usize| {
             let properties = gpus.root.read(banks.join(format!("{bank}/properties"))).ok()?;
             let [heap, bytes] = values(&properties, ["heap_type", "size_in_bytes"]);
@@ -93,12 +93,14 @@ impl Driver for Amd {
 
 /// The values of these keys among `key decimal` lines; 0 for one that is missing.
 fn values<const N: usize>(text: &str, keys: [&str; N]) -> [u64; N] {
-    let mut values = [0; N];
-    for line in text.lines() {
-        for (key, value) in keys.iter().zip(&mut values) {
-            if line.as_bytes().get(key.len()) == Some(&b' ') && line.starts_with(key) {
-                *value = line[key.len() + 1..].parse().unwrap_or(0);
-            }
+    let (mut values, mut start) = ([0; N], 0);
+    for end in memchr::memchr_iter(b'\n', text.as_bytes()).chain([text.len()]) {
+        let line = &text[start..end];
+        start = end + 1;
+        let has_key =
+            |key: &&str| line.as_bytes().get(key.len()) == Some(&b' ') && line.starts_with(key);
+        if let Some(index) = keys.iter().position(has_key) {
+            values[index] = line[keys[index].len() + 1..].parse().unwrap_or(0);
         }
     }
     values

@@ -85,9 +85,8 @@ trait Driver {
     }
 
     /// Equal for devices that can stand in for each other.
-    fn kind(&self, gpus: &Gpus, index: usize) -> Option<String> {
-        let Device { arch, model, .. } = &gpus.devices[index];
-        Some(format!("{arch:?} {model:?}"))
+    fn kind(&self, gpus: &Gpus, index: usize) -> (u64, u64) {
+        gpus.devices[index].model
     }
 }
 
@@ -97,11 +96,9 @@ pub struct Device {
     pub id: String,
     uuid: Option<String>,
     arch: Option<String>,
-    /// What tells kinds apart within an arch.
+    /// What tells kinds apart.
     model: (u64, u64),
-    /// Where the kernel describes it.
-    folder: PathBuf,
-    /// The card that it is or belongs to, and how many tiles that card has.
+    /// The card or node that it is or belongs to, and how many tiles that has.
     card: usize,
     tiles: usize,
 }
@@ -271,7 +268,7 @@ impl Gpus {
     }
 
     fn are_alike(&self) -> bool {
-        let mut kinds = self.visible.iter().map(|seat| self.driver()?.kind(self, seat.index));
+        let mut kinds = self.visible.iter().map(|seat| Some(self.driver()?.kind(self, seat.index)));
         kinds.next().is_none_or(|first| kinds.all(|kind| kind == first))
     }
 

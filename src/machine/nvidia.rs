@@ -80,8 +80,14 @@ impl Driver for Nvidia {
         Some(format!("sm_{}", capability.replace('.', "")))
     }
 
-    fn kind(&self, gpus: &Gpus, index: usize) -> Option<String> {
-        gpus.root.read(format!("sys/bus/pci/devices/{}/device", gpus.devices[index].id)).ok()
+    fn kind(&self, gpus: &Gpus, index: usize) -> (u64, u64) {
+        let model =
+            gpus.root.read(format!("sys/bus/pci/devices/{}/device", gpus.devices[index].id));
+        (
+            u64::from_str_radix(model.unwrap_or_default().trim_start_matches("0x"), 16)
+                .unwrap_or(0),
+            0,
+        )
     }
 }
 

@@ -45,6 +45,17 @@ impl Sysroot {
         Self { root, folder: OnceCell::new(), dev: OnceCell::new(), answers: RefCell::default() }
     }
 
+    /// A folder as a root of its own, so that the way to it is walked once for all its files.
+    pub fn within(&self, folder: &str) -> Self {
+        let opened = self.open(folder.as_ref(), OFlags::PATH).ok();
+        Self {
+            root: self.path(folder),
+            folder: opened.into(),
+            dev: OnceCell::new(),
+            answers: RefCell::default(),
+        }
+    }
+
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         self.root.join(path)
     }

@@ -55,8 +55,9 @@ impl Board {
             let _ = folder.set_permissions(Permissions::from_mode(0o755));
             Ok::<_, io::Error>(folder)
         })?;
-        let namespace = fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino());
-        Ok(Self { folder, namespace: namespace as i64 % (1 << (MARK_BITS - PID_BITS)) })
+        // Each has its own /proc, whose device number is much cheaper to get than its namespace's.
+        let namespace = fs::metadata("/proc").map_or(0, |proc| rustix::fs::minor(proc.dev()));
+        Ok(Self { folder, namespace: i64::from(namespace) % (1 << (MARK_BITS - PID_BITS)) })
     }
 
     pub fn holder(&self, pid: Pid) -> Mark {

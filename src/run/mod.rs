@@ -137,7 +137,6 @@ impl<'a> Run<'a> {
             self.files.start_log(&heading);
             self.record.log = self.files.log_path().map(absolute);
             self.record.attempts += 1;
-            self.files.write_record(&self.record);
             let attempt = Attempt {
                 judge: Judge { test, plan, machine, attempt: self.record.attempts },
                 argv: &argv,
@@ -148,6 +147,8 @@ impl<'a> Run<'a> {
                 is_interactive,
             };
             let mut watchdog = Watchdog::start(&signals, |front| attempt.supervise(front))?;
+            // The record says `running` already; the details are added while the test starts.
+            self.files.write_record(&self.record);
             let Some(Report { outcome, retry, lingers }) = watchdog.report() else {
                 let killed = || Outcome::error("the watchdog was killed, so the test was ended");
                 let outcome = watchdog.finish(false).map_or_else(killed, Outcome::cancelled);
