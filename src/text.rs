@@ -44,7 +44,8 @@ pub fn read(path: &Path, limit_mib: u64) -> Result<String> {
 
 /// The trimmed lines that are neither blank nor comments, each without its trailing comment.
 pub fn content_lines(text: &str) -> impl Iterator<Item = &str> {
-    text.lines().filter_map(|line| line.split('#').next()).map(str::trim).filter(|l| !l.is_empty())
+    let uncommented = text.split(['\n', '\r']).filter_map(|line| line.split('#').next());
+    uncommented.map(str::trim).filter(|line| !line.is_empty())
 }
 
 /// A command on one line, quoted so that it can be pasted into bash.

@@ -25,7 +25,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         5 => _ = rules::glob::matches(first, second),
         6 => assert!(run::file_stem(OsStr::from_bytes(bytes)).len() <= 220),
         7 => drop(Values { lists: [].into(), variables: Env::default() }.fill(text)),
-        8 if first.len() < 24 && Matcher::new(first).is_ok_and(|m| m.is_match(second.as_bytes())) => {
+        8 if first.len() < 24
+            && Matcher::new(first).is_ok_and(|m| m.is_match(second.as_bytes())) =>
+        {
             assert!(second.contains(required_opening(first)));
         }
         9 => masks(first, second),

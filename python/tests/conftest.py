@@ -1,6 +1,8 @@
 """Real pytest, xdist, mpi4py, Open MPI and MPICH, in subprocesses. Fixtures stand in for GPUs."""
 
+import contextlib
 import os
+import signal
 import sysconfig
 import time
 from pathlib import Path
@@ -60,7 +62,7 @@ class Project:
 
     def run(self, *arguments):
         result = self.pytester.runpytest_subprocess("-ra", *arguments, timeout=300)
-        assert self.survivors() == []
+        assert self.survivors() == {}
         return result
 
     def notes(self):
@@ -69,11 +71,11 @@ class Project:
 
     def survivors(self):
         mark = f"SANDBOX={self.path}\0".encode()
-        found = []
+        found = {}
         for process in Path("/proc").glob("[0-9]*"):
             try:
                 if mark in (process / "environ").read_bytes():
-                    found.append((process / "cmdline").read_text())
+                    found[int(process.name)] = (process / "cmdline").read_text()
             except OSError:
                 continue
         return found
@@ -102,7 +104,11 @@ def note(*words):
 
 @pytest.fixture
 def project(pytester, monkeypatch):
-    return Project(pytester, monkeypatch)
+    project = Project(pytester, monkeypatch)
+    yield project
+    for pid in project.survivors():
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
 
 
 @pytest.fixture(params=LAUNCHERS)

@@ -8,6 +8,7 @@ mod launch;
 mod launchers;
 pub mod rank;
 mod size;
+mod tables;
 mod wrappers;
 
 use std::collections::BTreeMap;

@@ -1,9 +1,11 @@
 //! The machine's accelerators, as a given environment lets a process see them.
 
 mod amd;
+mod gpus;
 mod host;
 mod intel;
 mod ipu;
+mod mask;
 mod nvidia;
 pub(crate) mod show;
 mod sysroot;
@@ -15,6 +17,9 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::str::FromStr;
 
+pub use gpus::Gpus;
+pub use mask::Seat;
+use mask::{leading_integer, mask, until_bad_or_repeated};
 use sysroot::{Sysroot, ToolAnswer};
 
 use crate::env::Env;
@@ -139,143 +144,6 @@ impl Scan {
             Ok(()) => self.devices.push(device),
             Err(why) => self.denied.push(Denied { id: device.id, why }),
         }
-    }
-}
-
-/// A visible device.
-#[derive(Clone)]
-pub struct Seat {
-    /// Its place among the usable devices.
-    pub index: usize,
-    /// What names it in a child's mask.
-    entry: String,
-}
-
-impl Seat {
-    fn numbered(index: usize) -> Self {
-        Self { index, entry: index.to_string() }
-    }
-
-    fn all(count: usize) -> Vec<Self> {
-        (0..count).map(Self::numbered).collect()
-    }
-
-    /// The indices in `list`, up to the first that is malformed, out of range or a repeat.
-    fn listed(list: &str, count: usize) -> Vec<Self> {
-        let indices = list.split(',').map(|entry| entry.trim().parse().ok().filter(|i| *i < count));
-        until_bad_or_repeated(indices).into_iter().map(Self::numbered).collect()
-    }
-
-    fn mask(seats: &[&Self]) -> String {
-        crate::text::join(seats.iter().map(|seat| &seat.entry), ",")
-    }
-}
-
-fn until_bad_or_repeated(indices: impl Iterator<Item = Option<usize>>) -> Vec<usize> {
-    let mut taken = Vec::new();
-    for index in indices {
-        match index.filter(|index| !taken.contains(index)) {
-            Some(index) => taken.push(index),
-            None => break,
-        }
-    }
-    taken
-}
-
-/// The integer that C's `strtol` would read.
-fn leading_integer(entry: &str) -> Option<i64> {
-    let entry = entry.trim_start();
-    let sign = usize::from(entry.starts_with(['+', '-']));
-    let digits = entry[sign..].bytes().take_while(u8::is_ascii_digit).count();
-    entry[..sign + digits].parse().ok()
-}
-
-/// A mask's value, even if empty.
-fn mask(env: &Env, name: &str) -> Option<String> {
-    env.raw(name).map(|value| value.to_string_lossy().into_owned())
-}
-
-/// The accelerators of the vendor that counts.
-pub struct Gpus {
-    pub vendor: Option<Vendor>,
-    /// Those that could be used were there no mask.
-    pub devices: Vec<Device>,
-    pub visible: Vec<Seat>,
-    pub simulated: bool,
-    uncertain: bool,
-    denied: Vec<Denied>,
-    masks: Variables,
-    root: Rc<Sysroot>,
-}
-
-impl Gpus {
-    fn find(root: Rc<Sysroot>, env: &Env, chosen: Option<Vendor>) -> Self {
-        let vendors = Vendor::ALL.into_iter().filter(|vendor| chosen.is_none_or(|c| c == *vendor));
-        let mut scans: Vec<_> = vendors.map(|v| (v, v.driver().scan(&root, env))).collect();
-        scans.sort_by_key(|(_, scan)| std::cmp::Reverse((scan.simulated, scan.devices.len())));
-        let (best, Scan { devices, mut denied, mut uncertain, simulated }) = scans.remove(0);
-        for (_, other) in scans {
-            let why = || format!("only {} devices count; see RANKSHIM_VENDOR", best.name());
-            denied.extend(
-                other.devices.into_iter().map(|device| Denied { id: device.id, why: why() }),
-            );
-            denied.extend(other.denied);
-            uncertain |= other.uncertain && devices.is_empty();
-        }
-        let vendor = Some(best).filter(|_| !devices.is_empty());
-        let visible = vendor.map_or_else(Vec::new, |v| v.driver().visible(&devices, env));
-        let names = best.driver().variables().iter();
-        let masks = names.filter_map(|name| Some((*name, mask(env, name)?))).collect();
-        Self { vendor, devices, visible, simulated, uncertain, denied, masks, root }
-    }
-
-    fn driver(&self) -> Option<&'static dyn Driver> {
-        self.vendor.map(Vendor::driver)
-    }
-
-    pub fn count(&self) -> Option<usize> {
-        (!self.uncertain).then_some(self.visible.len())
-    }
-
-    /// `none` on a machine that is known to have no accelerator.
-    pub fn vendor_name(&self) -> Option<&'static str> {
-        self.vendor.map(Vendor::name).or(self.count().map(|_| "none"))
-    }
-
-    /// The smallest among the visible devices.
-    pub fn memory_mib(&self) -> Option<u64> {
-        self.visible.iter().map(|seat| self.driver()?.memory_mib(self, seat.index)).min()?
-    }
-
-    /// The first visible device's.
-    pub fn arch(&self) -> Option<String> {
-        self.driver()?.arch(self, self.visible.first()?.index)
-    }
-
-    pub fn mask_variables(&self) -> &'static [&'static str] {
-        self.driver().map_or(&[], Driver::masks)
-    }
-
-    /// The variables that hide devices, if any do.
-    pub fn hiding_masks(&self) -> Option<String> {
-        let shown = self.masks.iter().map(|(name, value)| format!("{name}={value}"));
-        (self.visible.len() < self.devices.len()).then(|| crate::text::join(shown, " "))
-    }
-
-    /// Whether a test can be given other GPUs than its first without hiding any.
-    pub fn can_reorder(&self) -> bool {
-        self.driver().is_some_and(Driver::reorders) && self.are_alike()
-    }
-
-    fn are_alike(&self) -> bool {
-        let mut kinds = self.visible.iter().map(|seat| Some(self.driver()?.kind(self, seat.index)));
-        kinds.next().is_none_or(|first| kinds.all(|kind| kind == first))
-    }
-
-    /// The variables under which a child sees these positions of `visible`, in this order.
-    pub fn confine(&self, positions: &[usize], env: &Env) -> Variables {
-        let seats: Vec<_> = positions.iter().map(|position| &self.visible[*position]).collect();
-        self.driver().map_or_else(Vec::new, |driver| driver.confine(self, &seats, env))
     }
 }
 

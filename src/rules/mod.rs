@@ -1,6 +1,7 @@
 //! Rules files: what they hold, and loading one with all that it includes.
 
 pub(crate) mod condition;
+mod entry;
 pub mod glob;
 mod parse;
 pub mod pattern;

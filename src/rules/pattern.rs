@@ -55,7 +55,8 @@ pub fn required_opening(source: &str) -> &str {
     }
     match opening.char_indices().next_back() {
         _ if has_other_branch => "",
-        Some((last, _)) if rest.starts_with(['?', '*', '{', '(']) => &opening[..last],
+        // What follows may make the last character optional, as in `ab?` or `ab+*`.
+        Some((last, _)) if !rest.is_empty() => &opening[..last],
         _ => opening,
     }
 }

@@ -69,9 +69,12 @@ pub fn check(call: &Invocation, options: &Options, site: &Site) -> Result<Exit> 
     let names = call.tests.as_ref().map(|_| &names[..]);
     audit.tests = names.map(<[_]>::len);
     let mut seen = BTreeSet::new();
-    for rule in rule_sets.iter().flat_map(|rules| &rules.rules) {
-        if rule_sets.len() == 1 || seen.insert(rule.origin.to_string()) {
-            audit.rules.push(RuleAudit::of(rule, names)?);
+    for rules in &rule_sets {
+        let known = Known { names, backends: &rules.backend.compiled };
+        for rule in &rules.rules {
+            if rule_sets.len() == 1 || seen.insert(rule.origin.to_string()) {
+                audit.rules.push(RuleAudit::of(rule, &known)?);
+            }
         }
     }
     console::output(|out| match call.format {
@@ -81,14 +84,35 @@ pub fn check(call: &Invocation, options: &Options, site: &Site) -> Result<Exit> 
     Ok(Exit::success_if(audit.findings() == 0))
 }
 
+/// What there is for a glob to match.
+struct Known<'a> {
+    names: Option<&'a [String]>,
+    backends: &'a [(String, String)],
+}
+
+impl Known<'_> {
+    fn can_match(&self, fact: &Fact, pattern: &str) -> bool {
+        let matches = |text: &str| glob::matches(pattern, text);
+        match fact {
+            Fact::Test => self.names.is_none_or(|names| names.iter().any(|name| matches(name))),
+            Fact::Backend => {
+                self.backends.is_empty() || self.backends.iter().any(|(name, _)| matches(name))
+            }
+            Fact::Launcher => Launcher::ALL.into_iter().map(Into::into).any(matches),
+            Fact::Vendor => Vendor::ALL.into_iter().map(Vendor::name).chain(["none"]).any(matches),
+            _ => true,
+        }
+    }
+}
+
 impl RuleAudit {
-    fn of(rule: &Rule, names: Option<&[String]>) -> Result<Self> {
-        let actions = &rule.actions;
+    fn of(rule: &Rule, known: &Known) -> Result<Self> {
+        let (actions, names) = (&rule.actions, known.names);
         for pattern in actions.fail_on_output.iter().chain(&actions.skip_on_output) {
             pattern.matcher()?;
         }
         let mut dead = Vec::new();
-        find_dead(&rule.conditions, names, &mut dead)?;
+        find_dead(&rule.conditions, known, &mut dead)?;
         let mut taken = 0;
         for name in names.unwrap_or_default() {
             taken += usize::from(all_hold(&rule.conditions, name, None)? != Some(false));
@@ -98,41 +122,23 @@ impl RuleAudit {
     }
 }
 
-fn find_dead(
-    conditions: &[Condition],
-    names: Option<&[String]>,
-    dead: &mut Vec<String>,
-) -> Result<()> {
+fn find_dead(conditions: &[Condition], known: &Known, dead: &mut Vec<String>) -> Result<()> {
     for condition in conditions {
         match condition {
             Condition::Globs(fact, globs) => {
-                let can_match = |one: &str| match fact {
-                    Fact::Test => {
-                        names.is_none_or(|names| names.iter().any(|name| glob::matches(one, name)))
-                    }
-                    Fact::Launcher => {
-                        Launcher::ALL.iter().any(|known| glob::matches(one, (*known).into()))
-                    }
-                    Fact::Vendor => Vendor::ALL
-                        .iter()
-                        .map(|v| v.name())
-                        .chain(["none"])
-                        .any(|v| glob::matches(one, v)),
-                    _ => true,
-                };
-                dead.extend(globs.iter().filter(|one| !can_match(one)).cloned());
+                dead.extend(globs.iter().filter(|one| !known.can_match(fact, one)).cloned());
             }
             Condition::NameRegexes(patterns) => {
                 for pattern in patterns {
                     let matcher = pattern.matcher()?;
-                    if names.is_some_and(|names| {
+                    if known.names.is_some_and(|names| {
                         !names.iter().any(|name| matcher.is_match(name.as_bytes()))
                     }) {
                         dead.push(pattern.source.clone());
                     }
                 }
             }
-            Condition::Unless(inner) => find_dead(inner, names, dead)?,
+            Condition::Unless(inner) => find_dead(inner, known, dead)?,
             Condition::Numbers(..) => {}
         }
     }

@@ -47,7 +47,9 @@ pub fn parse(text: &str, path: &Path) -> Result<Vec<Listed>> {
             .map_err(|cause| Error::json(path, &cause))?
             .tests);
     }
-    let names = (1..).zip(text.lines().map(str::trim)).filter(|(_, name)| !name.is_empty());
+    let names = (1..)
+        .zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim))
+        .filter(|(_, name)| !name.is_empty());
     let listed = |(line, name): (usize, &str)| {
         checked_name(name.into()).map_err(|cause| Error::at_line(path, line, cause))?;
         Ok(Listed { name: name.into(), command: Vec::new(), properties: Vec::new() })

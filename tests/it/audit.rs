@@ -19,6 +19,8 @@ fn dead_rules_and_globs_are_listed_with_what_each_rule_takes() {
     );
     sandbox.rules("[[rule]]\ntest = 'get_*'\nskip = 'a'");
     sandbox.run("--check-rules --tests names").exits(0).prints("0 findings");
+    sandbox.rules("[[rule]]\nbackend = ['RO', 'rdma']\nskip = 'a'");
+    sandbox.run("--check-rules").exits(1).prints("`rdma` matches nothing").prints("1 finding");
     sandbox.run("RANKSHIM_RULES= --check-rules").exits(0).prints("checked 9 rules");
 }
 

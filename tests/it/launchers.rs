@@ -36,7 +36,7 @@ fn every_recorded_case_reads_right() {
 #[test]
 fn other_command_lines_read_right() {
     let sandbox = Sandbox::new();
-    sandbox.write("saved", "\u{feff}# é\r\n\r\nlocalhost slots=2  \r\n127.0.0.1 slots=3");
+    sandbox.write("saved", "\u{feff}# é\r\n\r\nlocalhost slots=2  \r127.0.0.1 slots=3");
     sandbox.write("ranks", "rank 0=localhost slot=0\nrank 1=elsewhere slot=0\n");
     let own_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
     for (line, ranks, remote) in [

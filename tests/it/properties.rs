@@ -145,8 +145,8 @@ fn globs_agree_with_the_regexes_that_they_stand_for() {
 #[test]
 fn a_regex_never_matches_without_its_required_opening() {
     let pieces = [
-        "a", "b", "ab", "^", "?", "*", "{0}", "|", "(", ")", "(?i)", "(?x)", "[", "]", r"\(",
-        r"\)", " ", "#",
+        "a", "b", "ab", "^", "?", "*", "+", "+*", "{0}", "|", "(", ")", "(?i)", "(?x)", "[", "]",
+        r"\(", r"\)", " ", "#",
     ];
     let mut random = Rng::with_seed(5);
     for _ in 0..4000 {
