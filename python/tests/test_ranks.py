@@ -66,6 +66,8 @@ def test_every_outcome_is_reported_once(mpi_project, arguments):
     assert cases["test_fails_on_one"][0].message.startswith("rank 1: assert 1 != 1")
     assert "rank 1 died" in cases["test_crashes"][0].message
     assert "rank 2  pid" in cases["test_deadlocks"][0].text
+    # py-spy is beside the binary, so the hang report has Python's frames.
+    assert "rank 2: test_deadlocks (test_it.py:" in cases["test_deadlocks"][0].text
     output = result.stdout.str()
     for text in ["[rank 1]\nsaid by 1", "last words", "timed out after 3s", "in test_deadlocks"]:
         assert text in output

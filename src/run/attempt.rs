@@ -105,18 +105,19 @@ impl Supervisor<'_> {
     fn watch(&mut self, mut tree: Tree) -> (Ending, bool) {
         let Judge { test, plan, .. } = self.attempt.judge;
         let grace = test.options.kill_after;
-        let launcher_limit = test.command.launcher_timeout.filter(|_| !self.attempt.is_interactive);
-        // Our own timeout, if it comes first, brings its own report.
-        let launcher_limit =
-            launcher_limit.filter(|limit| plan.timeout().is_none_or(|ours| ours > *limit));
-        let lead = launcher_limit.map_or(Duration::ZERO, |limit| REPORT_LEAD.min(limit / 4));
-        let mut report_at = launcher_limit.map(|limit| self.started + limit - lead);
+        let lead = self.early_report_lead();
+        let mut report_at = test
+            .command
+            .launcher_timeout
+            .zip(lead)
+            .map(|(limit, lead)| self.started + limit - lead);
+        let mut look_again = None;
         let mut ending = None;
         loop {
             let wake = if tree.is_ending() {
                 tree.press()
             } else {
-                self.deadline.into_iter().chain(report_at).min()
+                [self.deadline, report_at, look_again.take()].into_iter().flatten().min()
             };
             if !tree.is_empty() {
                 self.wait(wake);
@@ -124,11 +125,8 @@ impl Supervisor<'_> {
             }
             let (now, after) = (Instant::now(), self.started.elapsed());
             if let Some((signal, from_terminal)) = self.cancelled {
-                tree.end(
-                    signal,
-                    from_terminal,
-                    if self.is_impatient { Duration::ZERO } else { grace },
-                );
+                let grace = if self.is_impatient { Duration::ZERO } else { grace };
+                tree.end(signal, from_terminal, grace);
                 ending = Some(Ending::Cancelled(signal));
             } else if tree.is_ending() {
                 // The verdict is settled; only the sweep goes on.
@@ -150,12 +148,9 @@ impl Supervisor<'_> {
                 ending = Some(Ending::TimedOut { after });
                 tree.end(libc::SIGTERM, false, grace);
             } else if report_at.take_if(|report_at| now >= *report_at).is_some() {
-                // CTest may be about to kill us all, so what is held is shown now or never.
-                if !self.attempt.may_retry {
-                    self.tee.release();
-                }
-                let heading = format!("{} until the launcher's own timeout", duration::show(lead));
-                self.report_hang(&heading, STACK_BUDGET.min(lead * 3 / 4));
+                self.report_early(lead.unwrap_or_default());
+                // The report's own waiting may have used up the news of an exit or a signal.
+                look_again = Some(now);
             }
             if tree.is_empty()
                 && let Some(ending) = ending
@@ -165,6 +160,22 @@ impl Supervisor<'_> {
                 return (ending, false);
             }
         }
+    }
+
+    /// How long before the launcher's own timeout to report, unless ours comes first with its own.
+    fn early_report_lead(&self) -> Option<Duration> {
+        let Judge { test, plan, .. } = self.attempt.judge;
+        let limit = test.command.launcher_timeout.filter(|_| !self.attempt.is_interactive)?;
+        plan.timeout().is_none_or(|ours| ours >= limit).then(|| REPORT_LEAD.min(limit / 4))
+    }
+
+    fn report_early(&mut self, lead: Duration) {
+        // CTest may be about to kill us all, so what is held is shown now or never.
+        if !self.attempt.may_retry {
+            self.tee.release();
+        }
+        let heading = format!("{} until the launcher's own timeout", duration::show(lead));
+        self.report_hang(&heading, STACK_BUDGET.min(lead * 3 / 4));
     }
 
     /// After `exec > >(filter)`, the test's last output is still on its way when it exits.

@@ -70,6 +70,8 @@ fn the_launchers_own_timeout_is_a_timeout_with_a_report_before_it() {
 #[test]
 fn the_early_report_kills_nothing() {
     let sandbox = Sandbox::new();
-    sandbox.script("bin/mpirun", "until grep -q 'still alive' t.log; do sleep 0.01; done");
-    sandbox.run("t mpirun --timeout 1 a").exits(0).says("until the launcher's own timeout");
+    // The job ends while the stacks are still being taken.
+    sandbox.script("bin/eu-stack", "touch asked; exec sleep 1000");
+    sandbox.script("bin/mpirun", "PMI_RANK=0 sh -c 'until [ -e asked ]; do sleep 0.01; done'");
+    sandbox.run("t mpirun --timeout 2 a").exits(0).says("until the launcher's own timeout");
 }
