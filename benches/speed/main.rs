@@ -73,7 +73,10 @@ impl<'a> Bench<'a> {
     fn exiting(&self, expected_code: i32, line: &str) -> Runner {
         let words = shlex::split(line).unwrap();
         let mut command = self.sandbox.command(self.sandbox.path(&words[0]));
-        command.args(&words[1..]);
+        // Sharing a log would make each wrapper pay for the disk work that the other left.
+        command
+            .args(&words[1..])
+            .env("LOG_DIR", if words[0] == "baseline" { "baseline_logs" } else { "logs" });
         Runner { command, expected_code }
     }
 

@@ -14,8 +14,8 @@ pub fn race<const N: usize>(rounds: usize, mut runners: [Runner; N], reset: impl
     let mut times = [(); N].map(|()| Vec::new());
     let mut order: Vec<_> = (0..N).collect();
     let mut random = fastrand::Rng::with_seed(1);
-    // The first round only warms the caches.
-    for round in 0..=rounds {
+    // Round 0 only warms the caches, which a race of one long round does not need.
+    for round in usize::from(rounds == 1)..=rounds {
         random.shuffle(&mut order);
         for &index in &order {
             reset();

@@ -104,18 +104,16 @@ fn cards(root: &Sysroot) -> Scan {
         }
     }
     let card = |minor| {
-        let folder = Path::new("sys/class/drm").join(format!("renderD{minor}/device"));
-        let driver =
-            root.link_name(folder.join("driver")).filter(|name| DRIVERS.contains(&&**name))?;
-        let address =
-            root.link_name(&folder).filter(|_| root.holds(folder.join("vendor"), "0x8086"))?;
+        // A chain of links leads to it, so it is walked once.
+        let path = format!("sys/class/drm/renderD{minor}/device");
+        let device = root.within(&path);
+        let driver = device.link_name("driver").filter(|name| DRIVERS.contains(&&**name))?;
+        let address = root.link_name(&path).filter(|_| device.holds("vendor", "0x8086"))?;
         let tiles = if driver == "xe" {
-            root.numbered(&folder, "tile").len()
+            device.numbered(".", "tile").len()
         } else {
-            let primary = root.numbered(folder.join("drm"), "card");
-            primary
-                .first()
-                .map_or(0, |n| root.numbered(folder.join(format!("drm/card{n}/gt")), "gt").len())
+            let primary = device.numbered("drm", "card");
+            primary.first().map_or(0, |n| device.numbered(format!("drm/card{n}/gt"), "gt").len())
         };
         Some((Device { tiles: tiles.max(1), ..Device::named(address) }, minor))
     };

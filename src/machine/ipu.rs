@@ -26,7 +26,7 @@ impl Driver for Ipu {
             scan.devices =
                 models.map(|number| Device::named(format!("IPU model {number}"))).collect();
         } else if !root.numbered_nodes("ipu").is_empty() {
-            for (number, address) in root.pci_devices(GRAPHCORE).into_iter().enumerate() {
+            for (number, address) in root.pci_devices(GRAPHCORE).1.into_iter().enumerate() {
                 scan.add(Device::named(address), root.may_use(&format!("dev/ipu{number}")));
             }
         }

@@ -152,14 +152,14 @@ impl Sysroot {
         })
     }
 
-    /// The addresses of a vendor's PCI devices, in order.
-    pub fn pci_devices(&self, vendor: &str) -> Vec<String> {
-        let mut addresses = self.sorted_names("sys/bus/pci/devices");
+    /// The folder of PCI devices, and the addresses there of one vendor's, in order.
+    pub fn pci_devices(&self, vendor: &str) -> (Self, Vec<String>) {
+        let pci = self.within("sys/bus/pci/devices");
+        let mut addresses = pci.sorted_names(".");
         addresses.retain(|address| {
-            address.ends_with(".0")
-                && self.holds(format!("sys/bus/pci/devices/{address}/vendor"), vendor)
+            address.ends_with(".0") && pci.holds(format!("{address}/vendor"), vendor)
         });
-        addresses
+        (pci, addresses)
     }
 
     /// Keeps a slow answer about this machine until it is rebooted or `stamp` changes.

@@ -32,13 +32,14 @@ impl Driver for Tpu {
         if through_vfio && root.numbered("dev/vfio", "").is_empty() {
             return scan;
         }
-        let chips = root.pci_devices(GOOGLE).into_iter().filter_map(|address| {
-            let id = root.read(format!("sys/bus/pci/devices/{address}/device")).ok()?;
+        let (pci, addresses) = root.pci_devices(GOOGLE);
+        let chips = addresses.into_iter().filter_map(|address| {
+            let id = pci.read(format!("{address}/device")).ok()?;
             Some((address, CHIPS.iter().find(|(known, _)| *known == id)?.1))
         });
         for (number, (address, arch)) in chips.enumerate() {
             let node = if through_vfio {
-                let group = root.link_name(format!("sys/bus/pci/devices/{address}/iommu_group"));
+                let group = pci.link_name(format!("{address}/iommu_group"));
                 format!("dev/vfio/{}", group.unwrap_or_else(|| number.to_string()))
             } else {
                 format!("dev/accel{number}")

@@ -37,6 +37,7 @@ pub struct Attempt<'a> {
     pub judge: Judge<'a>,
     pub argv: &'a [OsString],
     pub files: &'a Files,
+    pub log_heading: &'a str,
     pub placement: &'a Placement,
     pub signals: &'a Signals,
     pub may_retry: bool,
@@ -49,6 +50,7 @@ pub struct Attempt<'a> {
 pub struct Report {
     pub outcome: Outcome,
     pub retry: bool,
+    pub has_log: bool,
     /// The watchdog stays, to log the output of the children that were kept.
     pub lingers: bool,
 }
@@ -79,7 +81,10 @@ impl Attempt<'_> {
         };
         run.deadline =
             plan.timeout().filter(|_| !self.is_interactive).map(|limit| run.started + limit);
-        let (ending, lingers) = match run.spawn() {
+        let spawned = run.spawn();
+        // The disk's work overlaps the test's start; its first output waits in the pipe.
+        run.tee.log = self.files.start_log(self.log_heading);
+        let (ending, lingers) = match spawned {
             Ok(tree) => run.watch(tree),
             Err(cause) => (Ending::NotStarted(cause), false),
         };
@@ -268,6 +273,9 @@ impl Supervisor<'_> {
     fn conclude(&mut self, ending: &Ending, lingers: bool) {
         let Attempt { judge, files, may_retry, placement, .. } = self.attempt;
         let outcome = judge.outcome(ending, &self.tee.findings);
+        let log = files.log_path();
+        self.tee.log.restore(&log);
+        let has_log = self.tee.log.exists();
         let retry = *may_retry && outcome.is_test_failure();
         if retry || (judge.test.options.quiet && !outcome.verdict.is_failure()) {
             self.tee.discard_held();
@@ -279,11 +287,10 @@ impl Supervisor<'_> {
                 "rankshim: attempt {}: {}; trying again",
                 judge.attempt, outcome.verdict
             ));
-        } else if let Some(lines) = closing_lines(judge.test, &outcome, files.log_path().as_deref())
-        {
+        } else if let Some(lines) = closing_lines(judge.test, &outcome, has_log.then_some(&log)) {
             self.tee.say(lines);
         }
-        self.front.report(&Report { outcome, retry, lingers });
+        self.front.report(&Report { outcome, retry, has_log, lingers });
         self.flush(matches!(ending, Ending::Finished { .. }));
         if lingers {
             self.linger();

@@ -1,16 +1,18 @@
-//! A run's log and record on disk. Trouble here costs one warning and never the verdict.
+//! A run's record on disk, and the name of its log. Trouble here costs one warning and never the verdict.
 //!
 //! The record is overwritten in place and the log is unlinked and created, because ext4 flushes a
 //! file that is truncated or renamed over, at a third of rankshim's whole cost.
 
+use std::cell::Cell;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Seek, Write};
+use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
 use super::file_stem;
+use super::log::{self, Log};
 use crate::console;
 use crate::facts::Test;
 use crate::record::{self, Record, Verdict};
@@ -24,8 +26,7 @@ pub struct Files {
     /// Locked, which tells another run of this name to use other files.
     record: Option<File>,
     record_length: usize,
-    log: Option<File>,
-    has_warned: bool,
+    has_warned: Cell<bool>,
 }
 
 fn stem(test: &Test) -> String {
@@ -48,8 +49,8 @@ impl Files {
             stem: stem.clone(),
             record: None,
             record_length: 0,
-            log: None,
-            has_warned: false,
+
+            has_warned: Cell::new(false),
         };
         for copy in 2.. {
             match files.open_record() {
@@ -109,15 +110,14 @@ impl Files {
         self.folder.join(format!("{}{suffix}", self.stem))
     }
 
-    fn warn(&mut self, suffix: &str, cause: &io::Error) {
-        if !std::mem::replace(&mut self.has_warned, true) {
+    fn warn(&self, suffix: &str, cause: &io::Error) {
+        if !self.has_warned.replace(true) {
             console::warn(format_args!("cannot write {}: {cause}", self.path(suffix).display()));
         }
     }
 
     /// Clears the log's name, and keeps what it held if that was a failure.
     pub fn retire_log(&mut self, failed: bool) {
-        self.log = None;
         let path = self.path(LOG);
         if failed && path.is_file() {
             let _ = fs::remove_file(self.path(FAILED_LOG));
@@ -127,29 +127,18 @@ impl Files {
         }
     }
 
-    pub fn start_log(&mut self, heading: &str) {
-        let started =
-            self.create_log().and_then(|mut log| log.write_all(heading.as_bytes()).map(|()| log));
-        self.log = started.inspect_err(|cause| self.warn(LOG, cause)).ok();
+    pub fn start_log(&self, heading: &str) -> Log {
+        let started = Log::start(&self.log_path(), heading);
+        started.inspect_err(|cause| self.warn(LOG, cause)).unwrap_or_default()
     }
 
-    fn create_log(&self) -> io::Result<File> {
-        let create =
-            || File::options().read(true).write(true).create_new(true).open(self.path(LOG));
-        create().or_else(|_| fs::create_dir_all(&self.folder).and_then(|()| create()))
-    }
-
-    pub fn log(&self) -> Option<&File> {
-        self.log.as_ref()
-    }
-
-    pub fn log_path(&self) -> Option<PathBuf> {
-        self.log.as_ref().map(|_| self.path(LOG))
+    pub fn log_path(&self) -> PathBuf {
+        self.path(LOG)
     }
 
     /// A folder with room for as much output as the log takes.
     pub fn spill_folder(&self) -> Option<&Path> {
-        self.log.as_ref().map(|_| &*self.folder)
+        self.record.as_ref().map(|_| &*self.folder)
     }
 
     pub fn write_record(&mut self, record: &Record) {
@@ -167,16 +156,9 @@ impl Files {
         }
     }
 
-    /// Puts back the files if the test, or anyone, deleted them while it ran.
-    pub fn restore(&mut self) {
-        let is_deleted = |file: &mut File| file.metadata().is_ok_and(|file| file.nlink() == 0);
-        if let Some(mut deleted) = self.log.take_if(is_deleted) {
-            let restored = self.create_log().and_then(|mut log| {
-                deleted.rewind().and_then(|()| io::copy(&mut deleted, &mut log)).map(|_| log)
-            });
-            self.log = restored.inspect_err(|cause| self.warn(LOG, cause)).ok();
-        }
-        if self.record.take_if(is_deleted).is_some()
+    /// Takes a new record if the test, or anyone, deleted ours while it ran.
+    pub fn restore_record(&mut self) {
+        if self.record.take_if(|file| log::is_deleted(file)).is_some()
             && let Err(cause) = self.open_record()
         {
             self.warn(record::SUFFIX, &cause);

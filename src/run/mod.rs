@@ -7,6 +7,7 @@ mod hang;
 mod lease;
 mod lines;
 mod locks;
+mod log;
 mod names;
 mod outlet;
 mod placement;
@@ -111,8 +112,12 @@ impl<'a> Run<'a> {
     /// Ends a run whose verdict no watchdog has announced.
     pub fn end_unrun(&mut self, outcome: Outcome) -> Outcome {
         let outcome = outcome.never_as_skip(self.test.options.skip_code);
-        closing_lines(self.test, &outcome, self.files.log_path().as_deref())
-            .inspect(|lines| console::say(lines));
+        closing_lines(
+            self.test,
+            &outcome,
+            self.record.log.as_ref().map(|_| self.files.log_path()).as_deref(),
+        )
+        .inspect(|lines| console::say(lines));
         self.write_outcome(&outcome);
         outcome
     }
@@ -134,13 +139,12 @@ impl<'a> Run<'a> {
         self.record.gpus = placement.gpus.clone();
         let retries = plan.settings.retries.filter(|_| !is_interactive).unwrap_or(0);
         loop {
-            self.files.start_log(&heading);
-            self.record.log = self.files.log_path().map(absolute);
             self.record.attempts += 1;
             let attempt = Attempt {
                 judge: Judge { test, plan, machine, attempt: self.record.attempts },
                 argv: &argv,
                 files: &self.files,
+                log_heading: &heading,
                 placement: &placement,
                 signals: &signals,
                 may_retry: self.record.attempts <= retries,
@@ -148,18 +152,21 @@ impl<'a> Run<'a> {
             };
             let mut watchdog = Watchdog::start(&signals, |front| attempt.supervise(front))?;
             // The record says `running` already; the details are added while the test starts.
+            self.record.log = Some(absolute(self.files.log_path()));
             self.files.write_record(&self.record);
-            let Some(Report { outcome, retry, lingers }) = watchdog.report() else {
+            let Some(Report { outcome, retry, has_log, lingers }) = watchdog.report() else {
                 let killed = || Outcome::error("the watchdog was killed, so the test was ended");
                 let outcome = watchdog.finish(false).map_or_else(killed, Outcome::cancelled);
                 return Ok(self.end_unrun(outcome));
             };
-            self.files.restore();
+            self.files.restore_record();
+            self.record.log.take_if(|_| !has_log);
             if retry {
                 if let Some(signal) = watchdog.finish(false) {
                     return Ok(self.end_unrun(Outcome::cancelled(signal)));
                 }
                 self.files.retire_log(true);
+                self.record.log = None;
                 continue;
             }
             // The record and the GPUs do not wait for a slow reader.

@@ -1,8 +1,7 @@
 //! The test's output on its way to the log, to our own streams and past the output rules.
 
 use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use rustix::stdio::{stderr, stdout};
 use super::bulk::{Bulk, PIPE_SIZE};
 use super::files::Files;
 use super::lines::Lines;
+use super::log::Log;
 use super::outlet::Outlet;
 use crate::plan::Plan;
 use crate::rules::pattern::Matcher;
@@ -70,26 +70,11 @@ struct Stream<'a> {
     is_mid_line: bool,
 }
 
-struct Log<'a> {
-    file: Option<&'a File>,
-    is_mid_line: bool,
-    trouble: Option<io::Error>,
-}
-
-impl Log<'_> {
-    fn write(&mut self, bytes: &[u8]) {
-        self.is_mid_line = bytes.last().map_or(self.is_mid_line, |last| *last != b'\n');
-        if let Some(Err(cause)) = self.file.map(|mut file| file.write_all(bytes)) {
-            (self.file, self.trouble) = (None, Some(cause));
-        }
-    }
-}
-
 pub struct Tee<'a> {
     /// Standard output and error, or one stream for both where they lead to the same file, since
     /// only a shared pipe keeps their order. Our own lines go to the last.
     streams: Vec<Stream<'a>>,
-    log: Log<'a>,
+    pub log: Log,
     plan: &'a Plan<'a>,
     buffer: Vec<u8>,
     bulk: Option<Bulk>,
@@ -114,7 +99,7 @@ impl<'a> Tee<'a> {
                 is_mid_line: false,
             }
         });
-        let log = Log { file: files.log(), is_mid_line: false, trouble: None };
+        let log = Log::default();
         Self {
             streams: streams.collect(),
             log,
@@ -228,7 +213,7 @@ impl<'a> Tee<'a> {
             log,
             false,
             buffer,
-            |log, splice| log.file.map(|file| splice(file.as_fd())),
+            |log, splice| log.open_file().map(|file| splice(file.as_fd())),
             Log::write,
         );
         bulk.pour(
@@ -249,7 +234,7 @@ impl<'a> Tee<'a> {
 
     fn report_trouble(&mut self) {
         let troubles = [
-            ("the log", self.log.trouble.take()),
+            ("the log", self.log.take_trouble()),
             ("the output", self.streams.iter_mut().find_map(|stream| stream.outlet.take_trouble())),
         ];
         for (what, cause) in troubles {
@@ -268,8 +253,7 @@ impl<'a> Tee<'a> {
 
     /// As `say`, and in the log too.
     pub fn announce(&mut self, line: impl Display) {
-        let break_first = if self.log.is_mid_line { "\n" } else { "" };
-        self.log.write(format!("{break_first}{line}\n").as_bytes());
+        self.log.write_line(&line);
         self.say(line);
     }
 
