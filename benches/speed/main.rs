@@ -396,13 +396,15 @@ fn pytest(bench: &Bench) {
     write_tests("test_isolate.py", "mpi(ranks=2)", "mpi_ranks");
     let ours = || ["test_ours.py", "test_ours.py --rankshim-fresh"].map(|words| pytest("", words));
     let isolate = || pytest("pytest-isolate-mpi", "test_isolate.py");
-    // mpi-pytest initialises MPI before it calls mpiexec, which Open MPI then refuses.
+    // mpi-pytest fails these tests under Open MPI.
     let [warm, fresh] = ours();
     let [warm, fresh, rival] = race(1, [warm, fresh, isolate()], || ());
     row("40 two-rank pytest tests, Open MPI", warm, "pytest-isolate-mpi", rival);
     row("the same with `--rankshim-fresh`", fresh, "pytest-isolate-mpi", rival);
-    let links = "for name in mpiexec mpirun; do ln -s /usr/bin/mpiexec.mpich bin/$name; done";
-    sandbox.sh(&format!("{links}; ln -s /usr/lib/*/libmpich.so.12 bin/libmpi.so.12")).exits(0);
+    for name in ["bin/mpiexec", "bin/mpirun"] {
+        sandbox.script(name, "exec /usr/bin/mpiexec.mpich \"$@\"");
+    }
+    sandbox.sh("ln -s /usr/lib/*/libmpich.so.12 bin/libmpi.so.12").exits(0);
     let [warm, fresh] = ours();
     let mut runners = [warm, fresh, pytest("mpi-pytest", "test_parallel.py"), isolate()];
     for Runner { command, .. } in &mut runners {
@@ -416,7 +418,7 @@ fn pytest(bench: &Bench) {
 
     sandbox.write("test_one.py", "def test_one(): pass\n");
     let [with, without] =
-        race(60, [pytest("", "test_one.py"), pytest("", "test_one.py -p no:rankshim")], || ());
+        race(30, [pytest("", "test_one.py"), pytest("", "test_one.py -p no:rankshim")], || ());
     row("pytest on one test, plugin installed", with, "plugin off", without);
     sandbox.write("rules.toml", many_rules(100) + "[[rule]]\ntest = '*[?7*'\nskip = 'one in ten'");
     sandbox.write(
@@ -424,7 +426,7 @@ fn pytest(bench: &Bench) {
         "import pytest\n@pytest.mark.parametrize('n', range(50_000))\ndef test_many(n): pass\n",
     );
     let collect = |flags| pytest("", &format!("test_many.py --collect-only -qq {flags}"));
-    let [with, without] = race(5, [collect("--rankshim-rules rules.toml"), collect("")], || ());
+    let [with, without] = race(3, [collect("--rankshim-rules rules.toml"), collect("")], || ());
     row("collecting 50,000 pytest tests under 101 rules", with, "no rules", without);
     sandbox.write(
         "test_plain.py",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import shlex
 import sys
@@ -52,6 +53,17 @@ def pytest_runtest_makereport(
 
 
 def apply(config: pytest.Config, items: list[pytest.Item]) -> None:
+    # On a large suite, collections over pytest's heap would take longer than the work.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        _apply(config, items)
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _apply(config: pytest.Config, items: list[pytest.Item]) -> None:
     launcher = shlex.split(config.option.rankshim_launcher or config.getini("rankshim_launcher"))
     questions = [_Question(item, launcher) for item in items]
     answers = binary.ask(
@@ -79,8 +91,9 @@ class _Question:
     def __init__(self, item: pytest.Item, launcher: list[str]) -> None:
         self.item = item
         self.name = binary.name_of(item)
-        self.ranks = marks.ranks(item)
-        self.gpus = marks.gpus(item)
+        marked = {mark.name for mark in item.iter_markers()}
+        self.ranks = marks.ranks(item) if "ranks" in marked else None
+        self.gpus = marks.gpus(item) if "gpus" in marked else None
         self.command: tuple[str, ...] = ()
         if self.ranks:
             self.command = (*launcher, "-n", str(self.ranks.count), sys.executable)

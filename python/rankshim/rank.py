@@ -6,6 +6,7 @@ import contextlib
 import copy
 import ctypes
 import faulthandler
+import gc
 import io
 import json
 import os
@@ -103,6 +104,9 @@ class Rank:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        # pytest and Python collect garbage many times as they end; spare them pytest's own objects.
+        gc.freeze()
+        gc.enable()
         with contextlib.suppress(EOFError):
             while True:
                 for request in self.channel.read():
@@ -173,6 +177,7 @@ class Rank:
 
 
 def main(folder: Path) -> int:
+    gc.disable()  # Until the session has started.
     try:
         setup = json.loads((folder / "setup.json").read_text())
         connection = socket.socket(socket.AF_UNIX)

@@ -3,7 +3,8 @@
 A block with a file name after its language is written to that file. `cmake` blocks add up to a
 project, which is built. In a `console` block, each `$` line must print the lines under it, in which
 `...`, pids and times stand for anything; with no lines under it, it must succeed. `sh`
-blocks install and test, and are `test_install.py`'s.
+blocks are left out: `test_install.py` runs the one that installs, and the others run these tests
+or the benchmark.
 """
 
 import re
