@@ -53,7 +53,7 @@ const RANKS_RAN: [&str; 3] =
     ["Primary job  terminated", "exited with non-zero status", "exited on signal"];
 
 impl Command {
-    /// Looks for a complaint in the last output of a command that exited with `code`, not 0.
+    /// Looks for a complaint in the last output of a command that exited with `code`.
     pub fn complaint(&self, output: &[u8], code: u8) -> Option<Complaint> {
         let output = String::from_utf8_lossy(output);
         let of_wrapper = || self.wrapper_complaint(&output).filter(|_| matches!(code, 125..=127));

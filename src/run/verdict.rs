@@ -131,6 +131,11 @@ impl Judge<'_> {
         let (command, status) = (&self.test.command, Exit::Code(code));
         let asks_to_skip = self.plan.settings.skip_on_exit.is_some_and(|skip| skip.get() == code);
         let complaint = match command.launcher_timeout {
+            // Hydra sometimes exits 0 after its own timeout.
+            Some(limit) if code == 0 && after >= limit => {
+                let complaint = command.complaint(&findings.tail, code);
+                complaint.filter(|complaint| matches!(complaint, Complaint::TimedOut))
+            }
             _ if code == 0 => None,
             // The message may have drowned in the ranks' last output.
             Some(limit) if after >= limit => Some(Complaint::TimedOut),

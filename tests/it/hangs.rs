@@ -68,6 +68,14 @@ fn the_launchers_own_timeout_is_a_timeout_with_a_report_before_it() {
 }
 
 #[test]
+fn a_launcher_that_exits_zero_after_its_own_timeout_has_not_passed() {
+    let sandbox = Sandbox::new();
+    sandbox.script("bin/mpiexec", "sleep $1; echo APPLICATION TIMED OUT");
+    sandbox.run("MPIEXEC_TIMEOUT=1 t mpiexec 1.1").exits(124);
+    sandbox.run("MPIEXEC_TIMEOUT=600 t mpiexec 0").exits(0);
+}
+
+#[test]
 fn the_early_report_kills_nothing() {
     let sandbox = Sandbox::new();
     // The job ends while the stacks are still being taken.
