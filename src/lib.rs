@@ -3,38 +3,30 @@
 //! What is public here is so for the fuzz targets and property tests. The stable interface is the
 //! command line.
 
-mod backend;
-mod cache;
+pub mod base;
 mod cli;
 pub mod command;
-mod console;
-pub mod duration;
-pub mod env;
-mod error;
-mod exit;
-mod explain;
-mod facts;
-mod fit;
+mod lease;
 pub mod machine;
-mod options;
 mod plan;
 mod probe;
 mod process;
-mod record;
+pub mod record;
 pub mod rules;
-pub mod run;
-pub mod suite;
-#[allow(unsafe_code)]
-mod sys;
-mod text;
+mod run;
+mod supervise;
+pub mod tools;
+pub mod verdict;
 
+use base::console;
+use base::env::Env;
+use base::error::Result;
+use base::exit::Exit;
+use cli::options::Options;
 use cli::{Invocation, Mode};
-use env::Env;
-use error::Result;
-use exit::Exit;
-use facts::{Site, Test};
-use options::Options;
-use run::{Outcome, Run};
+use plan::facts::{Site, Test};
+use run::Run;
+use verdict::Outcome;
 
 /// Runs the command line of this process and ends the process.
 pub fn main() -> ! {
@@ -52,17 +44,17 @@ fn dispatch(call: Invocation) -> Result<Exit> {
     let options = || Options::resolve(&call.flags, &env);
     let site = Site::new(&env);
     match &call.mode {
-        Mode::Help => console::print(include_str!("help.txt")),
+        Mode::Help => console::print(include_str!("cli/help.txt")),
         Mode::Version => console::print(concat!("rankshim ", env!("CARGO_PKG_VERSION"), "\n")),
         Mode::CmakeModule => console::print(include_str!("../cmake/Rankshim.cmake")),
-        Mode::Devices => machine::show::devices(&site.machine, &env, &options()?, call.format),
-        Mode::Workers => machine::show::workers(&site.machine, &env, &options()?),
-        Mode::ResourceSpec => machine::show::resource_spec(&site.machine, &env, &options()?),
-        Mode::CheckRules => suite::audit::check(&call, &options()?, &site),
-        Mode::Report(folder) => suite::report::print(folder, &call),
-        Mode::Matrix(file) if call.explain => suite::matrix::explain(file, &call, &site),
-        Mode::Matrix(file) => suite::matrix::run(file, &call, &site),
-        Mode::Test if call.explain => explain::print(&call, &site),
+        Mode::Devices => tools::devices::devices(&site.machine, &env, &options()?, call.format),
+        Mode::Workers => tools::devices::workers(&site.machine, &env, &options()?),
+        Mode::ResourceSpec => tools::devices::resource_spec(&site.machine, &env, &options()?),
+        Mode::CheckRules => tools::audit::check(&call, &options()?, &site),
+        Mode::Report(folder) => tools::report::print(folder, &call),
+        Mode::Matrix(file) if call.explain => tools::matrix::explain(file, &call, &site),
+        Mode::Matrix(file) => tools::matrix::run(file, &call, &site),
+        Mode::Test if call.explain => tools::explain::print(&call, &site),
         Mode::Test => {
             let (options, mistake) = Options::resolve_what_is_valid(&call.flags, &env);
             let test = Test::new(call.name, call.command, env, options)?;

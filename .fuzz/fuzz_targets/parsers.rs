@@ -6,11 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rankshim::command::Command;
-use rankshim::env::Env;
+use rankshim::base::env::Env;
 use rankshim::machine::Machine;
 use rankshim::rules::pattern::{Matcher, required_opening};
-use rankshim::suite::matrix::{Matrix, template::Values};
-use rankshim::{duration, rules, run, suite};
+use rankshim::tools::matrix::{Matrix, template::Values};
+use rankshim::base::duration;
+use rankshim::{record, rules, tools};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((parser, bytes)) = data.split_first() else { return };
@@ -20,10 +21,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         0 => command_line(bytes),
         1 => drop(rules::parse(text, path)),
         2 => drop(Matrix::parse(text, path)),
-        3 => drop(suite::list::parse(text, path)),
+        3 => drop(tools::list::parse(text, path)),
         4 => _ = duration::parse(text),
         5 => _ = rules::glob::matches(first, second),
-        6 => assert!(run::file_stem(OsStr::from_bytes(bytes)).len() <= 220),
+        6 => assert!(record::file_stem(OsStr::from_bytes(bytes)).len() <= 220),
         7 => drop(Values { lists: [].into(), variables: Env::default() }.fill(text)),
         8 if first.len() < 24
             && Matcher::new(first).is_ok_and(|m| m.is_match(second.as_bytes())) =>

@@ -2,7 +2,7 @@
 
 use super::grammar::base_name;
 use super::{Command, Launcher};
-use crate::text::excerpt;
+use crate::base::text::excerpt;
 
 pub enum Complaint {
     /// The job never started, for this cause.

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use super::grammar::{Opts, Role, base_name};
 use super::{Command, Launcher};
-use crate::env::Env;
+use crate::base::env::Env;
 
 /// The places in a command line where variables can be added.
 #[derive(Clone, Default)]
@@ -63,7 +63,7 @@ impl Command {
                 let items = assignments.zip(variables.keys());
                 let items = items
                     .map(|(both, name)| if both.contains(',') { (*name).into() } else { both });
-                let list = crate::text::join(items, ",");
+                let list = crate::base::text::join(items, ",");
                 match export_at {
                     Some(at) => {
                         let own = argv[*at].to_string_lossy();

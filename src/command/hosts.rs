@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::Path;
 
-use crate::env::Env;
-use crate::{console, text};
+use crate::base::env::Env;
+use crate::base::{console, text};
 
 /// Host names with their slots.
 #[derive(Default)]

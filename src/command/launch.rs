@@ -4,7 +4,7 @@ use super::grammar::{Opts, Role, Word, assignment, contains, number};
 use super::hosts::{Hosts, read_launcher_file};
 use super::size::Launch;
 use super::{Command, Launcher, os};
-use crate::text;
+use crate::base::text;
 
 impl Command {
     /// Reads the launcher at `at`, whose options begin at `start`. Returns the words of the first

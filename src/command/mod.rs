@@ -24,7 +24,7 @@ pub use hosts::{Allocation, host_name};
 pub use launchers::Launcher;
 pub(crate) use wrappers::is_shell;
 
-use crate::env::{Env, is_executable};
+use crate::base::env::{Env, is_executable};
 
 #[derive(Clone, Default)]
 pub struct Command {

@@ -1,6 +1,6 @@
 //! Telling from a process's variables which rank it is.
 
-use crate::env::Env;
+use crate::base::env::Env;
 
 /// Each launcher's variables for the rank and the job's size. An outer launcher's variables are
 /// inherited, so the batch systems come last.

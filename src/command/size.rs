@@ -3,7 +3,7 @@
 use super::grammar::{Opts, Role, Word, contains, number};
 use super::hosts::{Allocation, Hosts, sum};
 use super::{Launcher, os};
-use crate::env::Env;
+use crate::base::env::Env;
 
 pub struct Size {
     pub ranks: Option<usize>,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::sysroot::Sysroot;
 use super::{Device, Driver, Gpus, Scan, Seat, Variables, mask, until_bad_or_repeated};
-use crate::env::Env;
+use crate::base::env::Env;
 
 const NODES: &str = "sys/class/kfd/kfd/topology/nodes";
 const ROCR: &str = "ROCR_VISIBLE_DEVICES";

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::{Denied, Device, Driver, Scan, Seat, Sysroot, Variables, Vendor, mask};
-use crate::env::Env;
+use crate::base::env::Env;
 
 /// The accelerators of the vendor that counts.
 pub struct Gpus {
@@ -13,7 +13,7 @@ pub struct Gpus {
     pub visible: Vec<Seat>,
     pub simulated: bool,
     uncertain: bool,
-    pub(super) denied: Vec<Denied>,
+    pub denied: Vec<Denied>,
     masks: Variables,
     pub(super) root: Rc<Sysroot>,
 }
@@ -54,12 +54,20 @@ impl Gpus {
 
     /// The smallest among the visible devices.
     pub fn memory_mib(&self) -> Option<u64> {
-        self.visible.iter().map(|seat| self.driver()?.memory_mib(self, seat.index)).min()?
+        self.visible.iter().map(|seat| self.memory_mib_of(seat.index)).min()?
+    }
+
+    pub fn memory_mib_of(&self, index: usize) -> Option<u64> {
+        self.driver()?.memory_mib(self, index)
     }
 
     /// The first visible device's.
     pub fn arch(&self) -> Option<String> {
-        self.driver()?.arch(self, self.visible.first()?.index)
+        self.arch_of(self.visible.first()?.index)
+    }
+
+    pub fn arch_of(&self, index: usize) -> Option<String> {
+        self.driver()?.arch(self, index)
     }
 
     pub fn mask_variables(&self) -> &'static [&'static str] {
@@ -69,7 +77,7 @@ impl Gpus {
     /// The variables that hide devices, if any do.
     pub fn hiding_masks(&self) -> Option<String> {
         let shown = self.masks.iter().map(|(name, value)| format!("{name}={value}"));
-        (self.visible.len() < self.devices.len()).then(|| crate::text::join(shown, " "))
+        (self.visible.len() < self.devices.len()).then(|| crate::base::text::join(shown, " "))
     }
 
     /// Whether a test can be given other GPUs than its first without hiding any.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::sysroot::{Sysroot, row_for};
 use super::{Device, Driver, Gpus, Scan, Seat, Variables, leading_integer};
-use crate::env::Env;
+use crate::base::env::Env;
 
 const MASK: &str = "ZE_AFFINITY_MASK";
 const HIERARCHY: &str = "ZE_FLAT_DEVICE_HIERARCHY";
@@ -58,7 +58,7 @@ impl Driver for Intel {
                 }
                 _ => None,
             });
-            Some(Seat { index, entry: crate::text::join(naming, ",") })
+            Some(Seat { index, entry: crate::base::text::join(naming, ",") })
                 .filter(|s| !s.entry.is_empty())
         };
         devices.iter().enumerate().filter_map(seat).collect()

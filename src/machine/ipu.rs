@@ -2,7 +2,7 @@
 
 use super::sysroot::Sysroot;
 use super::{Device, Driver, Gpus, Scan, Seat, Variables};
-use crate::env::Env;
+use crate::base::env::Env;
 
 const MASK: &str = "JAX_IPU_VISIBLE_DEVICES";
 const COUNT: &str = "JAX_IPU_DEVICE_COUNT";

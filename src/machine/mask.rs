@@ -1,6 +1,6 @@
 //! What the vendors' visibility masks have in common.
 
-use crate::env::Env;
+use crate::base::env::Env;
 
 /// A visible device.
 #[derive(Clone)]
@@ -27,7 +27,7 @@ impl Seat {
     }
 
     pub(super) fn mask(seats: &[&Self]) -> String {
-        crate::text::join(seats.iter().map(|seat| &seat.entry), ",")
+        crate::base::text::join(seats.iter().map(|seat| &seat.entry), ",")
     }
 }
 

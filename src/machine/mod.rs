@@ -7,7 +7,6 @@ mod intel;
 mod ipu;
 mod mask;
 mod nvidia;
-pub(crate) mod show;
 mod sysroot;
 mod tpu;
 
@@ -22,7 +21,7 @@ pub use mask::Seat;
 use mask::{leading_integer, mask, until_bad_or_repeated};
 use sysroot::{Sysroot, ToolAnswer};
 
-use crate::env::Env;
+use crate::base::env::Env;
 
 /// In the order that settles a tie.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -99,7 +98,7 @@ trait Driver {
 pub struct Device {
     /// Names the hardware the same way for every user and container of the machine.
     pub id: String,
-    uuid: Option<String>,
+    pub uuid: Option<String>,
     arch: Option<String>,
     /// What tells kinds apart.
     model: (u64, u64),
@@ -115,9 +114,9 @@ impl Device {
 }
 
 /// A device that is present but cannot be used.
-struct Denied {
-    id: String,
-    why: String,
+pub struct Denied {
+    pub id: String,
+    pub why: String,
 }
 
 #[derive(Default)]
@@ -170,6 +169,14 @@ impl Machine {
         let gpus = Rc::new(Gpus::find(self.root.clone(), env, vendor));
         seen.push((viewpoint, gpus.clone()));
         gpus
+    }
+
+    pub fn cores(&self) -> u64 {
+        host::cores(&self.root)
+    }
+
+    pub fn memory_mib(&self) -> u64 {
+        host::memory_mib(&self.root)
     }
 
     pub fn shm(&self) -> host::SharedMemory {

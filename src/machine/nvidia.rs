@@ -2,8 +2,8 @@
 
 use super::sysroot::{Sysroot, ToolAnswer, row_for};
 use super::{Device, Driver, Gpus, Scan, Seat, Variables, leading_integer, mask};
-use crate::cache;
-use crate::env::Env;
+use crate::base::env::Env;
+use crate::probe::cache;
 
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 const GPUS: &str = "proc/driver/nvidia/gpus";

@@ -12,9 +12,10 @@ use rustix::fs::{Access, AtFlags, Mode, OFlags, RawDir};
 use rustix::io::Errno;
 
 use super::Device;
-use crate::cache::{self, Failure};
-use crate::env::Env;
-use crate::{console, probe, text};
+use crate::base::env::Env;
+use crate::base::{console, text};
+use crate::probe;
+use crate::probe::cache::{self, Failure};
 
 const TOOL_DEADLINE: Duration = Duration::from_secs(10);
 

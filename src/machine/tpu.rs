@@ -2,7 +2,7 @@
 
 use super::sysroot::Sysroot;
 use super::{Device, Driver, Gpus, Scan, Seat, Variables};
-use crate::env::Env;
+use crate::base::env::Env;
 
 const MASK: &str = "TPU_VISIBLE_CHIPS";
 const GOOGLE: &str = "0x1ae0";

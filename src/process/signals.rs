@@ -13,7 +13,7 @@ use libc::{
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, Signal, getpid, getppid, getsid};
 
-use crate::sys::{self, Disposition, SignalSet};
+use crate::base::sys::{self, Disposition, SignalSet};
 
 static FIRST_PARENT: OnceLock<Option<Pid>> = OnceLock::new();
 

@@ -78,7 +78,7 @@ impl Process {
     pub fn command(&self) -> String {
         let words = self.file("cmdline");
         let words = String::from_utf8_lossy(&words).replace('\0', " ");
-        crate::text::excerpt(if words.is_empty() { &self.name } else { &words }, 160)
+        crate::base::text::excerpt(if words.is_empty() { &self.name } else { &words }, 160)
     }
 }
 

@@ -14,9 +14,9 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, k
 
 use super::Signals;
 use super::table::{self, Process};
+use crate::base::exit::Exit;
+use crate::base::sys;
 use crate::command::Launcher;
-use crate::exit::Exit;
-use crate::sys;
 
 /// How long SIGKILL gets to work. A process stuck in a driver may never die.
 const KILL_PATIENCE: Duration = Duration::from_secs(3);

@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Signals, Stop, table, tree};
-use crate::sys::{self, SignalSet};
+use crate::base::sys::{self, SignalSet};
 
 /// A [`Stop`] crosses the socket as one byte: the signal, with this bit if the terminal sent it,
 /// or 0 for a timeout.
@@ -147,7 +147,7 @@ impl Front {
     }
 
     pub fn report(&mut self, outcome: &impl Serialize) {
-        let _ = crate::console::json_line(&mut self.socket, outcome);
+        let _ = crate::base::console::json_line(&mut self.socket, outcome);
     }
 
     /// Lets the front process go while the watchdog stays.

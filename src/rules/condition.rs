@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use super::glob;
 use super::pattern::Pattern;
-use crate::error::Result;
-use crate::facts::Facts;
+use crate::base::error::Result;
+use crate::plan::facts::Facts;
 
 /// The facts are listed cheapest first, which is the order in which a rule asks for them.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,7 +57,7 @@ impl Condition {
                 number.map(|number| comparisons.iter().any(|comparison| comparison.admits(number)))
             }
             Self::NameRegexes(patterns) => Some(patterns.iter().try_fold(false, |found, p| {
-                Ok::<_, crate::error::Error>(found || p.is_found_in(name)?)
+                Ok::<_, crate::base::error::Error>(found || p.is_found_in(name)?)
             })?),
             Self::Unless(inner) => all_hold(inner, name, facts)?.map(|all| !all),
         })

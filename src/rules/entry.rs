@@ -10,7 +10,7 @@ use toml::de::{DeString, DeTable, DeValue};
 
 use super::Origin;
 use super::pattern::Pattern;
-use crate::error::{Error, Result, did_you_mean};
+use crate::base::error::{Error, Result, did_you_mean};
 
 pub struct Source {
     file: Rc<Path>,

@@ -14,10 +14,10 @@ use condition::Condition;
 pub use parse::parse;
 use pattern::Pattern;
 
-use crate::backend::Detection;
-use crate::error::{Error, Result};
-use crate::options::Settings;
-use crate::text;
+use crate::base::error::{Error, Result};
+use crate::base::text;
+use crate::cli::options::Settings;
+use crate::probe::backend::Detection;
 
 const BUILT_IN_NAME: &str = "rocshmem";
 const BUILT_IN: &str = include_str!("../../rules/rocshmem.toml");

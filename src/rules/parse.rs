@@ -7,9 +7,9 @@ use toml::de::DeTable;
 use super::condition::{Condition, Fact};
 use super::entry::{Entry, Source};
 use super::{Actions, Rule, RulesFile};
-use crate::backend::Detection;
-use crate::error::{Error, Result};
-use crate::options::{SPECS, Target};
+use crate::base::error::{Error, Result};
+use crate::cli::options::{SPECS, Target};
+use crate::probe::backend::Detection;
 
 const FILE_KEYS: &str = "include backend rule";
 const BACKEND_KEYS: &str = "env probe compiled";

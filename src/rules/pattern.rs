@@ -5,7 +5,7 @@ use once_cell::unsync::OnceCell;
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::Origin;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 pub struct Pattern {
     pub source: String,

@@ -1,19 +1,6 @@
 //! Running one test, as the front process sees it: record, plan, placement, attempts, record.
 
-mod attempt;
-mod bulk;
-mod files;
-mod hang;
-mod lease;
-mod lines;
-mod locks;
-mod log;
-mod names;
-mod outlet;
-mod placement;
-mod stacks;
-mod tee;
-mod verdict;
+pub mod placement;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -21,25 +8,20 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::time::{Instant, SystemTime};
 
-use attempt::{Attempt, Report};
-use files::Files;
-pub(crate) use files::log_path;
-pub(crate) use lease::assignment_is_taken;
-pub use lines::Lines;
-pub use names::file_stem;
 use placement::Placement;
-use verdict::Judge;
-pub(crate) use verdict::Outcome;
 
+use crate::base::exit::Exit;
+use crate::base::{console, text};
 use crate::command::Launcher;
-use crate::exit::Exit;
-use crate::facts::{Facts, Site, Test};
 use crate::plan::Plan;
+use crate::plan::facts::{Facts, Site, Test};
 use crate::process::{Signals, Watchdog};
+use crate::record::files::Files;
 use crate::record::{Moment, Record, Verdict};
-use crate::{console, text};
+use crate::supervise::{Attempt, Report};
+use crate::verdict::{Judge, Outcome};
 
-pub(crate) fn test(test: &Test, site: &Site) -> Outcome {
+pub fn test(test: &Test, site: &Site) -> Outcome {
     console::speak_of_test(&test.name());
     if test.command.is_listing() {
         let argv = &test.command.argv;
@@ -51,13 +33,13 @@ pub(crate) fn test(test: &Test, site: &Site) -> Outcome {
     Run::begin(test).decide(site, Outcome::skipped)
 }
 
-pub(crate) fn strings(words: &[OsString]) -> Vec<String> {
+pub fn strings(words: &[OsString]) -> Vec<String> {
     words.iter().map(|word| word.to_string_lossy().into_owned()).collect()
 }
 
 /// A run whose record says `running`. It is begun before anything that could hang or be killed,
 /// so that an earlier pass is never left standing.
-pub(crate) struct Run<'a> {
+pub struct Run<'a> {
     test: &'a Test,
     files: Files,
     record: Record,
@@ -226,7 +208,7 @@ fn log_heading(argv: &[OsString], plan: &Plan, placement: &Placement) -> String 
 }
 
 /// What there is to say of an outcome.
-fn closing_lines(test: &Test, outcome: &Outcome, log: Option<&Path>) -> Option<String> {
+pub fn closing_lines(test: &Test, outcome: &Outcome, log: Option<&Path>) -> Option<String> {
     let reason = outcome.reason.as_deref()?;
     Some(match (outcome.verdict, log) {
         (Verdict::Skipped, _) => format!("Skip: {} ({reason})", test.name()),

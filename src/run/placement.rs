@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
-use super::lease::{self, Lease, Trouble};
+use crate::base::{console, text};
 use crate::command::Launcher;
-use crate::facts::Test;
-use crate::fit::{Outcome, Request, Showing};
+use crate::lease::{self, Lease, Trouble};
 use crate::machine::{Machine, Variables};
+use crate::plan::facts::Test;
+use crate::plan::fit::{Outcome, Request, Showing};
 use crate::process::Signals;
-use crate::{console, text};
 
 /// Each is one setting, under its names in Open MPI 4 and 5.
 const BINDING: [&str; 2] =

@@ -5,12 +5,13 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
 use fastrand::Rng;
+use rankshim::base::env::Env;
 use rankshim::command::Command;
-use rankshim::env::Env;
 use rankshim::machine::Machine;
+use rankshim::record::file_stem;
 use rankshim::rules::glob;
 use rankshim::rules::pattern::{Matcher, required_opening};
-use rankshim::run::{Lines, file_stem};
+use rankshim::verdict::Lines;
 use regex::bytes::Regex;
 
 use crate::support::Sandbox;
@@ -168,11 +169,12 @@ fn durations_scale_by_their_unit_and_junk_is_refused() {
     for _ in 0..5000 {
         let (quarters, (unit, seconds)) =
             (random.u32(..100_000), [("", 1), ("s", 1), ("m", 60), ("h", 3600)][random.usize(..4)]);
-        let parsed = rankshim::duration::parse(&format!("{}{unit}", f64::from(quarters) / 4.0));
+        let parsed =
+            rankshim::base::duration::parse(&format!("{}{unit}", f64::from(quarters) / 4.0));
         assert_eq!(parsed, Some(std::time::Duration::from_millis(250) * quarters * seconds));
         let junk =
             pick(&mut random, &["1", "-", ".", "e999", "inf", "nan", "s", "é", " "], 4).concat();
-        assert!(rankshim::duration::parse(&junk).is_none() || junk.contains('1'), "{junk}");
+        assert!(rankshim::base::duration::parse(&junk).is_none() || junk.contains('1'), "{junk}");
     }
 }
 

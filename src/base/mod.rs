@@ -1,0 +1,10 @@
+//! What every other folder uses, and which knows nothing of tests.
+
+pub(crate) mod console;
+pub mod duration;
+pub mod env;
+pub(crate) mod error;
+pub(crate) mod exit;
+#[allow(unsafe_code)]
+pub(crate) mod sys;
+pub(crate) mod text;

@@ -1,0 +1,180 @@
+//! `--explain`: the plan, shown and not carried out.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use crate::base::env::Env;
+use crate::base::error::Result;
+use crate::base::exit::Exit;
+use crate::base::{console, text};
+use crate::cli::options::Options;
+use crate::cli::{Format, Invocation};
+use crate::command::{Allocation, Launcher, rank};
+use crate::plan::Plan;
+use crate::plan::facts::{Facts, Site, Test};
+use crate::plan::fit;
+use crate::rules::Origin;
+use crate::run;
+use crate::tools::list;
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(into = "&str")]
+pub enum Action {
+    Run,
+    Skip,
+    #[default]
+    Error,
+}
+
+impl From<Action> for &str {
+    fn from(action: Action) -> Self {
+        ["run", "skip", "error"][action as usize]
+    }
+}
+
+#[derive(Default, Serialize)]
+pub struct Explanation<'a> {
+    pub name: Cow<'a, str>,
+    launcher: Launcher,
+    executable: Option<Cow<'a, str>>,
+    ranks: Option<usize>,
+    remote: bool,
+    rank_env: BTreeMap<String, String>,
+    backend: Option<String>,
+    gpus_needed: Option<usize>,
+    gpus_available: Option<usize>,
+    pub action: Action,
+    pub reason: Option<String>,
+    xfail: Option<String>,
+    timeout: Option<f64>,
+    rules: Vec<Origin>,
+    retries: u32,
+    /// Whether a rule judges the output.
+    watches_output: bool,
+    /// Which rank the asking process is, if a launcher started it.
+    own_rank: Option<usize>,
+    pub command: Vec<String>,
+    log: Option<String>,
+    /// Whether the skip is for lack of GPUs.
+    #[serde(skip)]
+    pub unfit: bool,
+}
+
+impl<'a> Explanation<'a> {
+    pub fn of(test: &'a Test, site: &Site) -> Result<Self> {
+        let rules = site.rules(&test.options, &test.env)?;
+        let facts = Facts::new(test, &rules, site);
+        let command = &test.command;
+        let available =
+            if command.remote { Allocation(&test.env).gpus() } else { facts.gpus().count() };
+        let mut shown = Self {
+            name: test.name(),
+            launcher: command.launcher,
+            executable: command.executable().map(|word| word.to_string_lossy()),
+            ranks: test.ranks(),
+            remote: command.remote,
+            rank_env: command.rank_env.clone(),
+            backend: Some(facts.backend().into()),
+            gpus_available: available,
+            own_rank: rank::own(&test.env),
+            command: run::strings(&command.argv),
+            log: Some(crate::record::files::log_path(test).to_string_lossy().into()),
+            ..Self::default()
+        };
+        if command.is_listing() {
+            let reason = Some("a listing run is passed straight through".into());
+            return Ok(Self { action: Action::Run, reason, ..shown });
+        }
+        match Plan::decide(&facts) {
+            Ok(plan) => shown.add(&plan, &facts),
+            Err(error @ crate::base::error::Error::Machine(_)) => {
+                shown.reason = Some(error.to_string())
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(shown)
+    }
+
+    fn add(&mut self, plan: &Plan, facts: &Facts) {
+        // A plan to skip by rule never got as far as the need.
+        let had_it_run =
+            plan.skip.and_then(|_| fit::check(facts, plan.settings.need, &plan.set_env).ok());
+        let fit = had_it_run.as_ref().unwrap_or(&plan.fit);
+        self.gpus_needed = fit.needed;
+        self.gpus_available = fit.available.or(self.gpus_available);
+        self.reason = plan.reason_to_skip().map(String::from);
+        self.action = if self.reason.is_some() { Action::Skip } else { Action::Run };
+        self.unfit = self.reason.is_some() && plan.skip.is_none();
+        self.reason = self.reason.take().or_else(|| plan.caveat());
+        self.xfail = plan.xfail.map(String::from);
+        self.retries = plan.settings.retries.unwrap_or(0);
+        self.watches_output = plan.watches_output();
+        self.timeout = plan.timeout().map(|timeout| timeout.as_secs_f64());
+        self.rules = plan.rules.iter().map(|origin| (*origin).clone()).collect();
+        if !plan.set_env.is_empty() {
+            self.rank_env
+                .extend(plan.set_env.iter().map(|(name, value)| ((*name).into(), (*value).into())));
+            self.command =
+                run::strings(&facts.test.command.argv_forwarding(&plan.set_env, &facts.test.env));
+        }
+    }
+
+    /// `skip NAME (REASON)`
+    pub fn headline(&self) -> String {
+        let xfail = self.xfail.as_ref().map(|reason| format!("expected to fail: {reason}"));
+        let remark = self.reason.clone().or(xfail).map(|remark| format!(" ({remark})"));
+        format!("{:5} {}{}", <&str>::from(self.action), self.name, remark.unwrap_or_default())
+    }
+
+    fn write_in_full(&self, out: &mut dyn Write) -> io::Result<()> {
+        let number = |number: Option<usize>| number.map_or("unknown".into(), |n| n.to_string());
+        let filled = |text: String| Some(text).filter(|text| !text.is_empty());
+        let variables = self.rank_env.iter().map(|(name, value)| format!("{name}={value}"));
+        let place = if self.remote { "may be on other hosts" } else { "on this host" };
+        let rows = [
+            ("command", Some(text::shell_line(&self.command))),
+            ("launcher", Some(<&str>::from(self.launcher).into())),
+            ("executable", Some(self.executable.as_deref().unwrap_or("unknown").into())),
+            ("ranks", Some(format!("{}, {place}", number(self.ranks)))),
+            ("variables", filled(text::shell_line(&variables.collect::<Vec<_>>()))),
+            ("backend", self.backend.clone()),
+            ("GPUs needed", self.gpus_needed.map(|gpus| gpus.to_string())),
+            ("GPUs available", Some(number(self.gpus_available))),
+            ("timeout", self.timeout.map(|seconds| format!("{seconds}s"))),
+            ("xfail", self.xfail.clone()),
+            ("rules", filled(text::join(&self.rules, ", "))),
+        ];
+        let rows: Vec<_> =
+            rows.into_iter().filter_map(|(key, value)| Some([key.into(), value?])).collect();
+        write!(out, "{}\n{}", self.headline(), text::table(&rows))
+    }
+}
+
+pub fn print(call: &Invocation, site: &Site) -> Result<Exit> {
+    let env = Env::default();
+    let options = Options::resolve(&call.flags, &env)?;
+    let Some(list) = &call.tests else {
+        let test = Test::new(call.name.clone(), call.command.clone(), env, options)?;
+        let shown = Explanation::of(&test, site)?;
+        return console::output(|out| match call.format {
+            Format::Json => console::json_line(out, &shown),
+            _ => shown.write_in_full(out),
+        });
+    };
+    // Bad rules are an error even if the list is empty.
+    site.rules(&options, &env)?;
+    let mut lines = Vec::new();
+    for listed in list::read(list)? {
+        let test = listed.into_test(call, &options)?;
+        let shown = Explanation::of(&test, site)?;
+        let written = match call.format {
+            Format::Json => console::json_line(&mut lines, &shown),
+            _ => writeln!(lines, "{}", shown.headline()),
+        };
+        written.expect("writing to memory");
+    }
+    console::output(|out| out.write_all(&lines))
+}
