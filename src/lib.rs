@@ -24,7 +24,7 @@ use base::error::Result;
 use base::exit::Exit;
 use cli::options::Options;
 use cli::{Invocation, Mode};
-use plan::facts::{Site, Test};
+use plan::{Site, Test};
 use run::Run;
 use verdict::Outcome;
 

@@ -1,6 +1,6 @@
 //! Text in and out: reading the files that users write, and laying out what they read.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
 use std::fs::File;
 use std::io::{self, Read};
@@ -46,6 +46,10 @@ pub fn read(path: &Path, limit_mib: u64) -> Result<String> {
 pub fn content_lines(text: &str) -> impl Iterator<Item = &str> {
     let uncommented = text.split(['\n', '\r']).filter_map(|line| line.split('#').next());
     uncommented.map(str::trim).filter(|line| !line.is_empty())
+}
+
+pub fn strings(words: &[OsString]) -> Vec<String> {
+    words.iter().map(|word| word.to_string_lossy().into_owned()).collect()
 }
 
 /// A command on one line, quoted so that it can be pasted into bash.

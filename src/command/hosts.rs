@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::Path;
 
-use crate::base::env::Env;
+use crate::base::env::{Env, host_name};
 use crate::base::{console, text};
 
 /// Host names with their slots.
@@ -93,10 +93,6 @@ fn is_this_host(name: &str) -> bool {
         || name == own
         || Some(name) == own.split('.').next()
         || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
-}
-
-pub fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// A file that is meant for the launcher, which has the last word on it.

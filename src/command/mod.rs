@@ -6,6 +6,7 @@ mod grammar;
 mod hosts;
 mod launch;
 mod launchers;
+mod open_mpi;
 pub mod rank;
 mod size;
 mod tables;
@@ -20,8 +21,9 @@ use std::time::Duration;
 
 pub use complaint::Complaint;
 use grammar::{Word, base_name};
-pub use hosts::{Allocation, host_name};
+pub use hosts::Allocation;
 pub use launchers::Launcher;
+pub use open_mpi::Separation;
 pub(crate) use wrappers::is_shell;
 
 use crate::base::env::{Env, is_executable};

@@ -8,14 +8,14 @@ mod board;
 use std::io;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use rustix::process::getpid;
 
 use crate::base::env::Env;
 use crate::base::{console, text};
-use crate::machine::Machine;
-use crate::plan::fit::{Request, Showing};
+use crate::machine::{Gpus, Machine};
 use crate::process::{Signals, table};
 use board::{Board, Mark, Subject};
 
@@ -30,6 +30,25 @@ const MACHINE: Mark = 0;
 const RUNNING: &str = "running";
 const ASSIGNMENT: &str = "took CTest's assignment";
 const TICKETS: &str = "tickets";
+
+pub struct Request {
+    pub gpus: Rc<Gpus>,
+    /// The positions in `gpus.visible` to choose from.
+    pub candidates: Vec<usize>,
+    pub count: usize,
+    pub showing: Showing,
+}
+
+/// How a test learns of the GPUs that were leased for it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Showing {
+    Only,
+    /// As `Only`, but it was CTest that chose them.
+    Assigned,
+    First,
+    /// It does not: they are the ones that it would take anyway.
+    AsTheyAre,
+}
 
 pub enum Trouble {
     Cancelled(i32),

@@ -1,26 +1,27 @@
 //! How many GPUs a test needs, whether it has them, and how it is to be placed on them.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 use crate::base::env::Env;
 use crate::base::error::{Error, Result};
 use crate::base::text::count;
 use crate::cli::options::StatedNeed;
 use crate::command::{Allocation, Launcher};
+use crate::lease::{Request, Showing};
 use crate::machine::Gpus;
-use crate::plan::facts::{Facts, Test, counts_in_name};
+use crate::plan::test::counts_in_name;
+use crate::plan::{Facts, Test};
 
 #[derive(Default)]
 pub struct Fit {
     pub needed: Option<usize>,
     /// Unset if the decision did not take counting.
     pub available: Option<usize>,
-    pub outcome: Outcome,
+    pub outcome: Fitness,
 }
 
 #[derive(Default)]
-pub enum Outcome {
+pub enum Fitness {
     /// It runs, with nothing to lease.
     #[default]
     Free,
@@ -28,25 +29,6 @@ pub enum Outcome {
     Unchecked(&'static str),
     Unfit(String),
     Place(Request),
-}
-
-pub struct Request {
-    pub gpus: Rc<Gpus>,
-    /// The positions in `gpus.visible` to choose from.
-    pub candidates: Vec<usize>,
-    pub count: usize,
-    pub showing: Showing,
-}
-
-/// How a test learns of the GPUs that were leased for it.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Showing {
-    Only,
-    /// As `Only`, but it was CTest that chose them.
-    Assigned,
-    First,
-    /// It does not: they are the ones that it would take anyway.
-    AsTheyAre,
 }
 
 /// `--expect-gpus`, which is about the machine and so ignores masks on the command line.
@@ -96,17 +78,17 @@ pub fn check(
         let has_none = stated.is_some() && !test.command.remote && facts.gpus().count() == Some(0);
         let outcome = match has_none {
             true => {
-                Outcome::Unfit(format!("needs a GPU, 0 available{}", under_masks(facts.gpus())))
+                Fitness::Unfit(format!("needs a GPU, 0 available{}", under_masks(facts.gpus())))
             }
-            false => Outcome::Unchecked("the rank count is unknown"),
+            false => Fitness::Unchecked("the rank count is unknown"),
         };
         return Ok(Fit { outcome, ..Fit::default() });
     };
     let shortage = |available| shortage(test, stated.is_some(), need, available);
     if test.command.remote {
         let available = Allocation(&test.env).gpus();
-        let unfit = |allocated| Outcome::Unfit(shortage(allocated) + " in the Slurm allocation");
-        let outcome = available.filter(|allocated| *allocated < need).map_or(Outcome::Free, unfit);
+        let unfit = |allocated| Fitness::Unfit(shortage(allocated) + " in the Slurm allocation");
+        let outcome = available.filter(|allocated| *allocated < need).map_or(Fitness::Free, unfit);
         return Ok(Fit { needed, available, outcome });
     }
 
@@ -123,16 +105,16 @@ pub fn check(
     });
     let is_placeable = !has_own_mask && !rank_env.is_cleared();
     let outcome = match (available, assigned.filter(|_| is_placeable)) {
-        (None, _) => Outcome::Unchecked("the GPUs could not be counted"),
+        (None, _) => Fitness::Unchecked("the GPUs could not be counted"),
         (Some(_), _) if gpus.vendor.is_none() && stated.is_none() => {
-            Outcome::Unchecked("no GPU was found")
+            Fitness::Unchecked("no GPU was found")
         }
         (Some(visible), Some(ids)) => {
             let candidates = ids.iter().map(|id| position(id, visible)).collect::<Result<_>>()?;
-            Outcome::Place(Request { gpus, candidates, count: need, showing: Showing::Assigned })
+            Fitness::Place(Request { gpus, candidates, count: need, showing: Showing::Assigned })
         }
         (Some(visible), None) if visible < need => {
-            Outcome::Unfit(shortage(visible) + &under_masks(&gpus))
+            Fitness::Unfit(shortage(visible) + &under_masks(&gpus))
         }
         (Some(visible), None) => {
             let showing = match stated {
@@ -141,7 +123,7 @@ pub fn check(
                 _ => Showing::AsTheyAre,
             };
             let choice = if showing == Showing::AsTheyAre { need } else { visible };
-            Outcome::Place(Request {
+            Fitness::Place(Request {
                 gpus,
                 candidates: (0..choice).collect(),
                 count: need,

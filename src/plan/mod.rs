@@ -1,8 +1,10 @@
 //! The decision: from facts and rules to a plan. It changes nothing, so running and explaining
 //! share it.
 
-pub mod facts;
+mod facts;
 pub mod fit;
+mod site;
+pub mod test;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,8 +14,10 @@ use crate::cli::options::Settings;
 use crate::rules::Origin;
 use crate::rules::condition::all_hold;
 use crate::rules::pattern::{Matcher, Pattern};
-use facts::Facts;
-use fit::{Fit, Outcome};
+pub use facts::Facts;
+use fit::{Fit, Fitness};
+pub use site::Site;
+pub use test::Test;
 
 #[derive(Default)]
 pub struct Plan<'a> {
@@ -69,7 +73,7 @@ impl<'a> Plan<'a> {
 
     pub fn reason_to_skip(&self) -> Option<&str> {
         match &self.fit.outcome {
-            Outcome::Unfit(shortage) => Some(shortage),
+            Fitness::Unfit(shortage) => Some(shortage),
             _ => self.skip,
         }
     }
@@ -77,7 +81,7 @@ impl<'a> Plan<'a> {
     /// Why the test runs without knowing whether it fits.
     pub fn caveat(&self) -> Option<String> {
         match self.fit.outcome {
-            Outcome::Unchecked(why) => Some(format!("GPU fit was not checked: {why}")),
+            Fitness::Unchecked(why) => Some(format!("GPU fit was not checked: {why}")),
             _ => None,
         }
     }

@@ -10,9 +10,8 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh64::xxh64;
 
-use crate::base::env::Env;
+use crate::base::env::{Env, host_name};
 use crate::base::{console, sys};
-use crate::command;
 
 /// How long a question that timed out is not asked again.
 const TIMEOUT_MEMORY: Duration = Duration::from_secs(300);
@@ -58,7 +57,7 @@ pub fn remember(
     stamp: &str,
     ask: impl FnOnce() -> Result<String, Failure>,
 ) -> Result<String, Failure> {
-    let key = xxh64(format!("{} {question}", command::host_name()).as_bytes(), 0);
+    let key = xxh64(format!("{} {question}", host_name()).as_bytes(), 0);
     let folder = folder();
     let path = folder.join(format!("{key:016x}.json"));
     if let Some(known) = open(&path, false).ok().and_then(|file| recall(&file, stamp)) {

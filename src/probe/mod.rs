@@ -1,6 +1,6 @@
 //! Asking a program a question, under a deadline and leaving nothing of it behind.
 
-pub mod backend;
+pub mod build;
 pub mod cache;
 
 use std::ffi::{OsStr, OsString};

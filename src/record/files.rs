@@ -4,6 +4,7 @@
 //! file that is truncated or renamed over, at a third of rankshim's whole cost.
 
 use std::cell::Cell;
+use std::ffi::OsStr;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
@@ -14,7 +15,6 @@ use serde::Deserialize;
 use super::file_stem;
 use super::log::{self, Log};
 use crate::base::console;
-use crate::plan::facts::Test;
 use crate::record::{self, Record, Verdict};
 
 const LOG: &str = ".log";
@@ -29,27 +29,35 @@ pub struct Files {
     has_warned: Cell<bool>,
 }
 
-fn stem(test: &Test) -> String {
-    let stem = file_stem(&test.name);
-    test.rank.map_or_else(|| stem.clone(), |rank| format!("{stem}.rank{}", rank.rank))
+/// Whose files are wanted, and where.
+pub struct Claim<'a> {
+    pub folder: PathBuf,
+    pub name: &'a OsStr,
+    /// Set if rankshim is one rank of several, each of which has files of its own.
+    pub rank: Option<usize>,
 }
 
-/// Where the log goes if no other run of the name is under way.
-pub fn log_path(test: &Test) -> PathBuf {
-    test.log_dir().join(stem(test) + LOG)
+impl Claim<'_> {
+    fn stem(&self) -> String {
+        let stem = file_stem(self.name);
+        self.rank.map_or_else(|| stem.clone(), |rank| format!("{stem}.rank{rank}"))
+    }
+
+    /// Where the log goes if no other run of the name is under way.
+    pub fn log_path(&self) -> PathBuf {
+        self.folder.join(self.stem() + LOG)
+    }
 }
 
 impl Files {
     /// Takes over from the last run of this name, or steps aside for one that is still going.
-    pub fn claim(test: &Test) -> Self {
-        let stem = stem(test);
-        let folder = test.log_dir();
+    pub fn claim(claim: Claim) -> Self {
+        let (stem, folder) = (claim.stem(), claim.folder);
         let mut files = Self {
             folder,
             stem: stem.clone(),
             record: None,
             record_length: 0,
-
             has_warned: Cell::new(false),
         };
         for copy in 2.. {

@@ -1,12 +1,12 @@
 //! When a rule applies. A condition is true, false or, for lack of a fact, unknown.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::str::FromStr;
 
 use super::glob;
 use super::pattern::Pattern;
 use crate::base::error::Result;
-use crate::plan::facts::Facts;
 
 /// The facts are listed cheapest first, which is the order in which a rule asks for them.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +23,12 @@ pub enum Fact {
     Gpus,
     Arch,
     GpuMemoryMib,
+}
+
+/// Whoever can say what a fact is for one test. `None` is unknown.
+pub trait FactSource {
+    fn text(&self, fact: &Fact) -> Option<Cow<'_, str>>;
+    fn number(&self, fact: &Fact) -> Option<u64>;
 }
 
 pub enum Condition {
@@ -45,7 +51,7 @@ impl Condition {
     }
 
     /// With no `facts`, all but the name is unknown.
-    fn holds(&self, name: &str, facts: Option<&Facts>) -> Result<Truth> {
+    fn holds(&self, name: &str, facts: Option<&dyn FactSource>) -> Result<Truth> {
         let any = |globs: &[String], text: &str| globs.iter().any(|one| glob::matches(one, text));
         Ok(match self {
             Self::Globs(Fact::Test, globs) => Some(any(globs, name)),
@@ -67,7 +73,7 @@ impl Condition {
 pub(crate) fn all_hold(
     conditions: &[Condition],
     name: &str,
-    facts: Option<&Facts>,
+    facts: Option<&dyn FactSource>,
 ) -> Result<Truth> {
     let mut all = Some(true);
     for condition in conditions {

@@ -1,5 +1,6 @@
 //! Rules files: what they hold, and loading one with all that it includes.
 
+pub(crate) mod backend;
 pub(crate) mod condition;
 mod entry;
 pub mod glob;
@@ -10,6 +11,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use backend::Detection;
 use condition::Condition;
 pub use parse::parse;
 use pattern::Pattern;
@@ -17,7 +19,6 @@ use pattern::Pattern;
 use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::cli::options::Settings;
-use crate::probe::backend::Detection;
 
 const BUILT_IN_NAME: &str = "rocshmem";
 const BUILT_IN: &str = include_str!("../../rules/rocshmem.toml");

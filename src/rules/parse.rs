@@ -4,12 +4,12 @@ use std::path::Path;
 
 use toml::de::DeTable;
 
+use super::backend::Detection;
 use super::condition::{Condition, Fact};
 use super::entry::{Entry, Source};
 use super::{Actions, Rule, RulesFile};
 use crate::base::error::{Error, Result};
 use crate::cli::options::{SPECS, Target};
-use crate::probe::backend::Detection;
 
 const FILE_KEYS: &str = "include backend rule";
 const BACKEND_KEYS: &str = "env probe compiled";

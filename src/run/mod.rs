@@ -1,11 +1,10 @@
 //! Running one test, as the front process sees it: record, plan, placement, attempts, record.
 
-pub mod placement;
+mod placement;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::time::{Instant, SystemTime};
 
 use placement::Placement;
@@ -14,7 +13,7 @@ use crate::base::exit::Exit;
 use crate::base::{console, text};
 use crate::command::Launcher;
 use crate::plan::Plan;
-use crate::plan::facts::{Facts, Site, Test};
+use crate::plan::{Facts, Site, Test};
 use crate::process::{Signals, Watchdog};
 use crate::record::files::Files;
 use crate::record::{Moment, Record, Verdict};
@@ -33,10 +32,6 @@ pub fn test(test: &Test, site: &Site) -> Outcome {
     Run::begin(test).decide(site, Outcome::skipped)
 }
 
-pub fn strings(words: &[OsString]) -> Vec<String> {
-    words.iter().map(|word| word.to_string_lossy().into_owned()).collect()
-}
-
 /// A run whose record says `running`. It is begun before anything that could hang or be killed,
 /// so that an earlier pass is never left standing.
 pub struct Run<'a> {
@@ -50,12 +45,12 @@ impl<'a> Run<'a> {
     pub fn begin(test: &'a Test) -> Self {
         let record = Record {
             started: Some(Moment(SystemTime::now())),
-            command: strings(&test.command.argv),
+            command: text::strings(&test.command.argv),
             ranks: test.ranks(),
             rank: test.rank.map(|rank| rank.rank),
             ..Record::new(test.name().into(), Verdict::Running)
         };
-        let mut files = Files::claim(test);
+        let mut files = Files::claim(test.claim());
         files.write_record(&record);
         Self { test, files, record, started: Instant::now() }
     }
@@ -67,7 +62,10 @@ impl<'a> Run<'a> {
             Ok(rules) => rules,
             Err(error) => return self.end_unrun(Outcome::error(error)),
         };
-        let facts = Facts::new(test, &rules, site);
+        let facts = match Facts::gather(test, &rules, site) {
+            Ok(facts) => facts,
+            Err(error) => return self.end_unrun(Outcome::error(error)),
+        };
         self.record.backend = Some(facts.backend().into());
         if !test.options.no_banner {
             console::say(banner(&facts));
@@ -94,12 +92,12 @@ impl<'a> Run<'a> {
     /// Ends a run whose verdict no watchdog has announced.
     pub fn end_unrun(&mut self, outcome: Outcome) -> Outcome {
         let outcome = outcome.never_as_skip(self.test.options.skip_code);
-        closing_lines(
-            self.test,
-            &outcome,
-            self.record.log.as_ref().map(|_| self.files.log_path()).as_deref(),
-        )
-        .inspect(|lines| console::say(lines));
+        outcome
+            .closing_lines(
+                self.test,
+                self.record.log.as_ref().map(|_| self.files.log_path()).as_deref(),
+            )
+            .inspect(|lines| console::say(lines));
         self.write_outcome(&outcome);
         outcome
     }
@@ -114,10 +112,12 @@ impl<'a> Run<'a> {
         };
         signals.leave_keyboard_alone = is_interactive;
         let argv = test.command.argv_forwarding(&plan.set_env, &test.env);
-        let heading = log_heading(&argv, plan, &placement);
+        let by_rules = plan.set_env.iter().map(|(name, value)| (*name, *value));
+        let variables: Vec<_> = placement.variables().chain(by_rules).collect();
+        let heading = log_heading(&argv, &variables);
         // Time spent waiting for GPUs is not the test's.
         (self.started, self.record.started) = (Instant::now(), Some(Moment(SystemTime::now())));
-        self.record.command = strings(&argv);
+        self.record.command = text::strings(&argv);
         self.record.gpus = placement.gpus.clone();
         let retries = plan.settings.retries.filter(|_| !is_interactive).unwrap_or(0);
         loop {
@@ -127,7 +127,8 @@ impl<'a> Run<'a> {
                 argv: &argv,
                 files: &self.files,
                 log_heading: &heading,
-                placement: &placement,
+                variables: &variables,
+                session_folder: placement.session_folder(),
                 signals: &signals,
                 may_retry: self.record.attempts <= retries,
                 is_interactive,
@@ -199,23 +200,9 @@ fn banner(facts: &Facts) -> String {
 }
 
 /// The command, then each variable that rankshim sets for it.
-fn log_heading(argv: &[OsString], plan: &Plan, placement: &Placement) -> String {
-    let placed = placement.variables.iter().map(|(name, value)| (*name, value.as_str()));
-    let variables = placed.chain(plan.set_env.iter().map(|(name, value)| (*name, *value)));
+fn log_heading(argv: &[OsString], variables: &[(&str, &str)]) -> String {
     let lines = variables
+        .iter()
         .map(|(name, value)| format!("# {}\n", text::shell_line(&[format!("{name}={value}")])));
     format!("# {}\n{}", text::shell_line(argv), lines.collect::<String>())
-}
-
-/// What there is to say of an outcome.
-pub fn closing_lines(test: &Test, outcome: &Outcome, log: Option<&Path>) -> Option<String> {
-    let reason = outcome.reason.as_deref()?;
-    Some(match (outcome.verdict, log) {
-        (Verdict::Skipped, _) => format!("Skip: {} ({reason})", test.name()),
-        (Verdict::Xfailed, _) => format!("Skip: {} (expected failure: {reason})", test.name()),
-        (verdict, Some(log)) if verdict.is_failure() => {
-            format!("rankshim: {reason}\nTest failed - see log: {}", log.display())
-        }
-        _ => format!("rankshim: {reason}"),
-    })
 }

@@ -1,45 +1,20 @@
 //! A run's place on the machine: its GPUs, and the variables that keep it out of others' way.
 
-use std::path::PathBuf;
-
 use tempfile::TempDir;
 
-use crate::base::{console, text};
-use crate::command::Launcher;
-use crate::lease::{self, Lease, Trouble};
-use crate::machine::{Machine, Variables};
-use crate::plan::facts::Test;
-use crate::plan::fit::{Outcome, Request, Showing};
+use crate::base::console;
+use crate::command::Separation;
+use crate::lease::{self, Lease, Request, Showing, Trouble};
+use crate::machine::Machine;
+use crate::plan::Test;
+use crate::plan::fit::Fitness;
 use crate::process::Signals;
-
-/// Each is one setting, under its names in Open MPI 4 and 5.
-const BINDING: [&str; 2] =
-    ["OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"];
-const SESSION_FOLDER: [&str; 2] = ["OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base"];
-
-/// Parameters by which a user chooses those settings.
-const CHOOSE_BINDING: [&str; 7] = [
-    "hwloc_base_binding_policy",
-    "hwloc_default_binding_policy",
-    "hwloc_base_cpu_list",
-    "hwloc_base_cpu_set",
-    "hwloc_default_cpu_list",
-    "rmaps_base_cpus_per_rank",
-    "rmaps_rank_file_path",
-];
-const CHOOSE_FOLDER: [&str; 5] = [
-    "orte_tmpdir_base",
-    "orte_local_tmpdir_base",
-    "orte_top_session_dir",
-    "prte_tmpdir_base",
-    "prte_local_tmpdir_base",
-];
 
 #[derive(Default)]
 pub struct Placement {
     /// The leased devices, numbered as they are with no mask set.
     pub gpus: Vec<usize>,
-    pub variables: Variables,
+    variables: Vec<(String, String)>,
     lease: Option<Lease>,
     session_folder: Option<TempDir>,
 }
@@ -48,7 +23,7 @@ impl Placement {
     /// Fails, with the signal, only if the run is cancelled while it waits.
     pub fn take(
         test: &Test,
-        fit: &Outcome,
+        fit: &Fitness,
         machine: &Machine,
         signals: &Signals,
     ) -> Result<Self, i32> {
@@ -58,7 +33,7 @@ impl Placement {
         }
         let folder = lease::folder(&test.env, machine);
         let entered = Lease::enter(&folder).map(|lease| &*placement.lease.insert(lease));
-        if let Outcome::Place(request) = fit {
+        if let Fitness::Place(request) = fit {
             let first = || request.candidates[..request.count].to_vec();
             let leased = match entered {
                 _ if request.gpus.simulated || request.count == 0 => Ok(first()),
@@ -78,9 +53,10 @@ impl Placement {
             };
             placement.show(request, positions, test);
         }
-        let may_be_open_mpi = matches!(test.command.launcher, Launcher::OpenMpi | Launcher::Mpi);
-        if may_be_open_mpi && placement.lease.as_ref().is_some_and(Lease::has_neighbours) {
-            placement.avoid_neighbours(test);
+        if test.command.may_be_open_mpi()
+            && placement.lease.as_ref().is_some_and(Lease::has_neighbours)
+        {
+            placement.keep_apart(test.command.separation(&test.env));
         }
         Ok(placement)
     }
@@ -97,34 +73,27 @@ impl Placement {
             }
             _ => return,
         }
-        self.variables = gpus.confine(&positions, &test.env);
+        self.set(gpus.confine(&positions, &test.env));
     }
 
-    /// Open MPI binds every small job to the same first cores, and jobs that start or end together
-    /// race to create and remove the user's one session folder.
-    fn avoid_neighbours(&mut self, test: &Test) {
-        let in_files = text::join(
-            parameter_files(test).filter_map(|file| std::fs::read_to_string(file).ok()),
-            "\n",
-        );
-        let is_chosen = |name: &&str| {
-            let in_variable =
-                |prefix| test.command.env.get(&format!("{prefix}_MCA_{name}")).is_some();
-            ["OMPI", "PRTE"].into_iter().any(in_variable)
-                || test.command.parameters.iter().any(|given| given == name)
-                || text::content_lines(&in_files)
-                    .any(|line| line.split('=').next().map(str::trim) == Some(name))
-        };
-        if !test.command.chooses_binding && !CHOOSE_BINDING.iter().any(is_chosen) {
-            self.variables.extend(BINDING.map(|name| (name, "none".into())));
-        }
-        if !CHOOSE_FOLDER.iter().any(is_chosen)
+    fn keep_apart(&mut self, Separation { variables, folder_variables }: Separation) {
+        self.set(variables);
+        if !folder_variables.is_empty()
             && let Ok(folder) = TempDir::with_prefix("rankshim.")
         {
-            self.variables
-                .extend(SESSION_FOLDER.map(|name| (name, folder.path().display().to_string())));
+            let path = folder.path().display().to_string();
+            self.set(folder_variables.iter().map(|name| (*name, path.clone())));
             self.session_folder = Some(folder);
         }
+    }
+
+    fn set<'a>(&mut self, variables: impl IntoIterator<Item = (&'a str, String)>) {
+        self.variables.extend(variables.into_iter().map(|(name, value)| (name.into(), value)));
+    }
+
+    /// What to set for the test.
+    pub fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.variables.iter().map(|(name, value)| (&**name, &**value))
     }
 
     pub fn session_folder(&self) -> Option<&std::path::Path> {
@@ -135,19 +104,4 @@ impl Placement {
     pub fn keep_session_folder(&mut self) {
         let _ = self.session_folder.take().map(TempDir::keep);
     }
-}
-
-/// The user's and the site's parameter files, which a variable of ours would override.
-fn parameter_files(test: &Test) -> impl Iterator<Item = PathBuf> {
-    let home = test.env.get("HOME").map(PathBuf::from);
-    let own = [".openmpi/mca-params.conf", ".prte/mca-params.conf"]
-        .map(|file| Some(home.as_ref()?.join(file)));
-    let launcher = test.command.launcher_file(&test.env);
-    let prefix = launcher.as_deref().and_then(|file| file.ancestors().nth(2));
-    let site = ["etc/openmpi-mca-params.conf", "etc/prte-mca-params.conf"]
-        .map(|file| Some(prefix?.join(file)));
-    let packaged = prefix
-        .filter(|prefix| *prefix == "/usr")
-        .map(|_| "/etc/openmpi/openmpi-mca-params.conf".into());
-    own.into_iter().chain(site).chain([packaged]).flatten()
 }

@@ -16,8 +16,6 @@ use crate::base::{console, duration, sys, text};
 use crate::process::table::{self, Process};
 use crate::process::{self, Front, Signals, Stop, Tree};
 use crate::record::files::Files;
-use crate::run::closing_lines;
-use crate::run::placement::Placement;
 use crate::verdict::{Ending, Judge, Outcome};
 use hang::stacks;
 use output::Tee;
@@ -42,7 +40,8 @@ pub struct Attempt<'a> {
     pub argv: &'a [OsString],
     pub files: &'a Files,
     pub log_heading: &'a str,
-    pub placement: &'a Placement,
+    pub variables: &'a [(&'a str, &'a str)],
+    pub session_folder: Option<&'a std::path::Path>,
     pub signals: &'a Signals,
     pub may_retry: bool,
     /// The test is a debugger, which gets the terminal itself and no deadline.
@@ -98,11 +97,9 @@ impl Attempt<'_> {
 
 impl Supervisor<'_> {
     fn spawn(&mut self) -> io::Result<Tree> {
-        let Attempt { judge: Judge { test, plan, .. }, placement, .. } = self.attempt;
-        let by_rules = plan.set_env.iter().map(|(name, value)| (name.as_ref(), value.as_ref()));
-        let by_placement =
-            placement.variables.iter().map(|(name, value)| (name.as_ref(), value.as_ref()));
-        for (name, value) in test.env.assignments().chain(by_placement).chain(by_rules) {
+        let ours =
+            self.attempt.variables.iter().map(|(name, value)| (name.as_ref(), value.as_ref()));
+        for (name, value) in self.attempt.judge.test.env.assignments().chain(ours) {
             sys::set_variable(name, value);
         }
         let pipes = if self.attempt.is_interactive { Vec::new() } else { self.tee.connect()? };
@@ -275,7 +272,7 @@ impl Supervisor<'_> {
     }
 
     fn conclude(&mut self, ending: &Ending, lingers: bool) {
-        let Attempt { judge, files, may_retry, placement, .. } = self.attempt;
+        let Attempt { judge, files, may_retry, session_folder, .. } = self.attempt;
         let outcome = judge.outcome(ending, &self.tee.findings);
         let log = files.log_path();
         self.tee.log.restore(&log);
@@ -291,7 +288,7 @@ impl Supervisor<'_> {
                 "rankshim: attempt {}: {}; trying again",
                 judge.attempt, outcome.verdict
             ));
-        } else if let Some(lines) = closing_lines(judge.test, &outcome, has_log.then_some(&log)) {
+        } else if let Some(lines) = outcome.closing_lines(judge.test, has_log.then_some(&log)) {
             self.tee.say(lines);
         }
         self.front.report(&Report { outcome, retry, has_log, lingers });
@@ -299,9 +296,7 @@ impl Supervisor<'_> {
         if lingers {
             self.linger();
         }
-        if let Some(folder) =
-            placement.session_folder().filter(|_| self.front.is_gone() && !lingers)
-        {
+        if let Some(folder) = session_folder.filter(|_| self.front.is_gone() && !lingers) {
             let _ = std::fs::remove_dir_all(folder);
         }
     }

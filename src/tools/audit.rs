@@ -15,7 +15,7 @@ use crate::cli::options::Options;
 use crate::cli::{Format, Invocation};
 use crate::command::Launcher;
 use crate::machine::Vendor;
-use crate::plan::facts::{Site, Test};
+use crate::plan::{Site, Test};
 use crate::rules::condition::{Condition, Fact, all_hold};
 use crate::rules::{Origin, Rule, glob};
 

@@ -14,10 +14,9 @@ use crate::cli::options::Options;
 use crate::cli::{Format, Invocation};
 use crate::command::{Allocation, Launcher, rank};
 use crate::plan::Plan;
-use crate::plan::facts::{Facts, Site, Test};
 use crate::plan::fit;
+use crate::plan::{Facts, Site, Test};
 use crate::rules::Origin;
-use crate::run;
 use crate::tools::list;
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
@@ -66,7 +65,7 @@ pub struct Explanation<'a> {
 impl<'a> Explanation<'a> {
     pub fn of(test: &'a Test, site: &Site) -> Result<Self> {
         let rules = site.rules(&test.options, &test.env)?;
-        let facts = Facts::new(test, &rules, site);
+        let facts = Facts::gather(test, &rules, site)?;
         let command = &test.command;
         let available =
             if command.remote { Allocation(&test.env).gpus() } else { facts.gpus().count() };
@@ -80,8 +79,8 @@ impl<'a> Explanation<'a> {
             backend: Some(facts.backend().into()),
             gpus_available: available,
             own_rank: rank::own(&test.env),
-            command: run::strings(&command.argv),
-            log: Some(crate::record::files::log_path(test).to_string_lossy().into()),
+            command: text::strings(&command.argv),
+            log: Some(test.claim().log_path().to_string_lossy().into()),
             ..Self::default()
         };
         if command.is_listing() {
@@ -118,7 +117,7 @@ impl<'a> Explanation<'a> {
             self.rank_env
                 .extend(plan.set_env.iter().map(|(name, value)| ((*name).into(), (*value).into())));
             self.command =
-                run::strings(&facts.test.command.argv_forwarding(&plan.set_env, &facts.test.env));
+                text::strings(&facts.test.command.argv_forwarding(&plan.set_env, &facts.test.env));
         }
     }
 

@@ -12,7 +12,7 @@ use crate::base::text;
 use crate::cli::options::Options;
 use crate::cli::{self, Invocation, Mode};
 use crate::command::Command;
-use crate::plan::facts::{Test, checked_name};
+use crate::plan::test::{Test, checked_name};
 
 const LIMIT_MIB: u64 = 256;
 

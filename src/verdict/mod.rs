@@ -1,5 +1,6 @@
 //! From how an attempt ended to its verdict and our exit code.
 
+mod findings;
 mod lines;
 
 use std::io;
@@ -12,9 +13,9 @@ use crate::base::exit::Exit;
 use crate::command::Complaint;
 use crate::machine::Machine;
 use crate::plan::Plan;
-use crate::plan::facts::Test;
+use crate::plan::Test;
 use crate::record::Verdict;
-use crate::supervise::output::Findings;
+pub(crate) use findings::Findings;
 pub use lines::Lines;
 
 pub(crate) enum Ending {
@@ -69,6 +70,19 @@ impl Outcome {
     /// Whether the test itself went wrong, which a retry may mend and `xfail` excuses.
     pub fn is_test_failure(&self) -> bool {
         matches!(self.verdict, Verdict::Failed | Verdict::Crashed | Verdict::Timeout)
+    }
+
+    /// What there is to say of it at the end.
+    pub fn closing_lines(&self, test: &Test, log: Option<&std::path::Path>) -> Option<String> {
+        let reason = self.reason.as_deref()?;
+        Some(match (self.verdict, log) {
+            (Verdict::Skipped, _) => format!("Skip: {} ({reason})", test.name()),
+            (Verdict::Xfailed, _) => format!("Skip: {} (expected failure: {reason})", test.name()),
+            (verdict, Some(log)) if verdict.is_failure() => {
+                format!("rankshim: {reason}\nTest failed - see log: {}", log.display())
+            }
+            _ => format!("rankshim: {reason}"),
+        })
     }
 
     /// Only a skip may exit with the skip code.

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use crate::base::text;
 use crate::command::rank::rank_in;
-use crate::plan::facts::Test;
+use crate::plan::Test;
 use crate::process::table::{self, Process};
 use stacks::Stack;
 

@@ -12,17 +12,14 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{FileType, fstat};
 use rustix::stdio::{stderr, stdout};
 
-use crate::base::{console, text};
+use crate::base::console;
 use crate::plan::Plan;
 use crate::record::files::Files;
 use crate::record::log::Log;
-use crate::rules::pattern::Matcher;
-use crate::verdict::Lines;
+use crate::verdict::{Findings, Lines};
 use bulk::{Bulk, PIPE_SIZE};
 use outlet::Outlet;
 
-/// How much of the output's end is kept, to find a launcher's complaint in.
-const TAIL: usize = 32 << 10;
 /// After this much output, a writer of small pieces gets a larger pipe and a moment to fill it,
 /// since waking us for each piece would slow it more than the writing does.
 const CHATTY: usize = 64 << 10;
@@ -34,34 +31,6 @@ const HEAVY: usize = 64 << 10;
 const LEFT_TO_READ: usize = 4096;
 /// Small enough to stay in the CPU's cache between the read and the writes.
 const READ_SIZE: usize = 128 << 10;
-
-/// What the output showed.
-#[derive(Default)]
-pub struct Findings {
-    pub failing_line: Option<String>,
-    pub skipping_line: Option<String>,
-    pub tail: Vec<u8>,
-}
-
-impl Findings {
-    fn inspect(&mut self, lines: &[u8], plan: &Plan) {
-        let search = |found: &mut Option<String>, matchers: &[&Matcher]| {
-            if found.is_none() {
-                let line = matchers.iter().find_map(|matcher| matcher.find_line(lines));
-                *found = line.map(|line| text::excerpt(&String::from_utf8_lossy(line), 200));
-            }
-        };
-        search(&mut self.failing_line, &plan.fail_on_output);
-        search(&mut self.skipping_line, &plan.skip_on_output);
-    }
-
-    fn keep_tail(&mut self, bytes: &[u8]) {
-        if self.tail.len() > 2 * TAIL {
-            self.tail.drain(..self.tail.len() - TAIL);
-        }
-        self.tail.extend(&bytes[bytes.len().saturating_sub(TAIL)..]);
-    }
-}
 
 struct Stream<'a> {
     /// `None` once it has ended.

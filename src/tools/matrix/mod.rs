@@ -16,7 +16,7 @@ use crate::base::error::Result;
 use crate::base::exit::Exit;
 use crate::base::{console, text};
 use crate::cli::{Format, Invocation};
-use crate::plan::facts::Site;
+use crate::plan::Site;
 use crate::record::{Tally, Verdict};
 use crate::run::Run;
 use crate::tools::explain::{Action, Explanation};

@@ -10,7 +10,7 @@ use crate::base::env::{Env, is_executable};
 use crate::base::error::{Error, Result, did_you_mean};
 use crate::cli::Invocation;
 use crate::cli::options::{self, Options, StatedNeed};
-use crate::plan::facts::Test;
+use crate::plan::Test;
 
 /// Folders under each install variable, in the order in which they are searched.
 const PROGRAM_FOLDERS: [(&str, &str); 3] =
