@@ -3,6 +3,7 @@
 
 mod facts;
 pub mod fit;
+mod output_rules;
 mod site;
 pub mod test;
 
@@ -13,9 +14,9 @@ use crate::base::error::Result;
 use crate::cli::options::Settings;
 use crate::rules::Origin;
 use crate::rules::condition::all_hold;
-use crate::rules::pattern::{Matcher, Pattern};
 pub use facts::Facts;
 use fit::{Fit, Fitness};
+pub use output_rules::OutputRules;
 pub use site::Site;
 pub use test::Test;
 
@@ -29,8 +30,7 @@ pub struct Plan<'a> {
     pub xfail: Option<&'a str>,
     pub settings: Settings,
     pub set_env: BTreeMap<&'a str, &'a str>,
-    pub fail_on_output: Vec<&'a Matcher>,
-    pub skip_on_output: Vec<&'a Matcher>,
+    pub output: OutputRules<'a>,
     pub fit: Fit,
 }
 
@@ -39,7 +39,7 @@ impl<'a> Plan<'a> {
         fit::check_expectation(facts)?;
         let (test, name) = (facts.test, facts.test.name());
         let mut plan = Self { settings: test.options.from_variables, ..Self::default() };
-        let (mut fail_on_output, mut skip_on_output) = (Vec::new(), Vec::new());
+        let mut applied = Vec::new();
         for rule in &facts.rules.rules {
             if all_hold(&rule.conditions, &name, Some(facts))? != Some(true) {
                 continue;
@@ -50,8 +50,7 @@ impl<'a> Plan<'a> {
             plan.xfail = actions.xfail.as_deref().or(plan.xfail);
             plan.settings = actions.settings.or(plan.settings);
             plan.set_env.extend(actions.set_env.iter().map(|(name, value)| (&**name, &**value)));
-            fail_on_output.extend(&actions.fail_on_output);
-            skip_on_output.extend(&actions.skip_on_output);
+            applied.push(actions);
         }
         plan.settings = test.options.from_flags.or(plan.settings);
         // The command line is more specific than a rule, as a flag is.
@@ -63,10 +62,7 @@ impl<'a> Plan<'a> {
             plan.fit = fit::check(facts, plan.settings.need, &plan.set_env)?;
         }
         if plan.reason_to_skip().is_none() {
-            plan.fail_on_output =
-                fail_on_output.into_iter().map(Pattern::matcher).collect::<Result<_>>()?;
-            plan.skip_on_output =
-                skip_on_output.into_iter().map(Pattern::matcher).collect::<Result<_>>()?;
+            applied.into_iter().try_for_each(|actions| plan.output.add(actions))?;
         }
         Ok(plan)
     }
@@ -87,7 +83,7 @@ impl<'a> Plan<'a> {
     }
 
     pub fn watches_output(&self) -> bool {
-        !self.fail_on_output.is_empty() || !self.skip_on_output.is_empty()
+        !self.output.is_empty()
     }
 
     pub fn timeout(&self) -> Option<Duration> {

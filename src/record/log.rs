@@ -2,12 +2,14 @@
 
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 #[derive(Default)]
 pub struct Log {
     file: Option<File>,
+    path: PathBuf,
     is_mid_line: bool,
     has_failed: bool,
     trouble: Option<io::Error>,
@@ -22,15 +24,20 @@ impl Log {
     pub fn start(path: &Path, heading: &str) -> io::Result<Self> {
         let mut file = create(path)?;
         file.write_all(heading.as_bytes())?;
-        Ok(Self { file: Some(file), ..Self::default() })
+        Ok(Self { file: Some(file), path: path.into(), ..Self::default() })
     }
 
-    pub fn exists(&self) -> bool {
-        self.file.is_some()
+    /// Lets `write` put up to `_length` bytes straight into the file, if it takes that many.
+    pub fn directly(
+        &mut self,
+        _length: usize,
+        write: impl FnOnce(BorrowedFd) -> usize,
+    ) -> Option<usize> {
+        self.open_file().map(|file| write(file.as_fd()))
     }
 
     /// The file, while it still takes output.
-    pub fn open_file(&self) -> Option<&File> {
+    fn open_file(&self) -> Option<&File> {
         self.file.as_ref().filter(|_| !self.has_failed)
     }
 
@@ -46,10 +53,16 @@ impl Log {
         self.write(format!("{break_first}{line}\n").as_bytes());
     }
 
+    /// Brings the log to its final form, and says where it is. Kept children may still add to it.
+    pub fn settle(&mut self) -> Option<PathBuf> {
+        self.restore();
+        self.file.as_ref().map(|_| self.path.clone())
+    }
+
     /// Puts the log back if the test, or anyone, deleted it while it ran.
-    pub fn restore(&mut self, path: &Path) {
+    fn restore(&mut self) {
         if let Some(mut deleted) = self.file.take_if(|file| is_deleted(file)) {
-            let restored = create(path).and_then(|mut file| {
+            let restored = create(&self.path).and_then(|mut file| {
                 deleted.rewind().and_then(|()| io::copy(&mut deleted, &mut file)).map(|_| file)
             });
             self.file = restored.map_err(|cause| self.trouble = Some(cause)).ok();

@@ -55,6 +55,7 @@ pub struct Actions {
     pub set_env: Vec<(String, String)>,
     pub fail_on_output: Vec<Pattern>,
     pub skip_on_output: Vec<Pattern>,
+    pub require_output: Vec<Pattern>,
 }
 
 /// One file, before its includes are followed.

@@ -16,7 +16,7 @@ const BACKEND_KEYS: &str = "env probe compiled";
 const CONDITION_KEYS: &str = "test test_regex executable backend launcher vendor arch env build \
                               ranks gpus gpu_memory_mib shm_mib unless";
 const ACTION_KEYS: &str = "skip xfail timeout retries keep_children skip_on_exit ranks_per_gpu \
-                           need_gpus set_env fail_on_output skip_on_output";
+                           need_gpus set_env fail_on_output skip_on_output require_output";
 
 pub fn parse(text: &str, path: &Path) -> Result<RulesFile> {
     let source = Source::new(text, path);
@@ -133,6 +133,7 @@ impl Entry<'_> {
             "xfail" => actions.xfail = Some(self.string()?),
             "fail_on_output" => actions.fail_on_output = self.patterns()?,
             "skip_on_output" => actions.skip_on_output = self.patterns()?,
+            "require_output" => actions.require_output = self.patterns()?,
             "keep_children" => {
                 let keep = self.value.get_ref().as_bool();
                 actions.settings.keep_children =

@@ -17,7 +17,7 @@ use crate::process::table::{self, Process};
 use crate::process::{self, Front, Signals, Stop, Tree};
 use crate::record::files::Files;
 use crate::verdict::{Ending, Judge, Outcome};
-use hang::stacks;
+use hang::Occasion;
 use output::Tee;
 
 /// How long a busy descendant, such as a filter, may go on writing after the test has exited.
@@ -26,8 +26,6 @@ const SETTLING: Duration = Duration::from_secs(1);
 const LEFTOVER_GRACE: Duration = Duration::from_millis(250);
 /// Between looks at something that cannot be polled.
 const GLANCE: Duration = Duration::from_millis(10);
-/// Keeps a whole hang report within ten seconds.
-const STACK_BUDGET: Duration = Duration::from_secs(8);
 /// How long before the launcher's own limit the report is written, unless that limit is short.
 const REPORT_LEAD: Duration = Duration::from_secs(12);
 /// How long a reader may stall once the deadline has passed or the run is cancelled.
@@ -150,7 +148,10 @@ impl Supervisor<'_> {
                 }
             } else if let Some(deadline) = self.deadline.filter(|deadline| now >= *deadline) {
                 let after = deadline - self.started;
-                self.report_hang(&format!("no end after {}", duration::show(after)), STACK_BUDGET);
+                self.report_hang(
+                    &format!("no end after {}", duration::show(after)),
+                    Occasion::Timeout,
+                );
                 ending = Some(Ending::TimedOut { after });
                 tree.end(libc::SIGTERM, false, grace);
             } else if report_at.take_if(|report_at| now >= *report_at).is_some() {
@@ -181,7 +182,7 @@ impl Supervisor<'_> {
             self.tee.release();
         }
         let heading = format!("{} until the launcher's own timeout", duration::show(lead));
-        self.report_hang(&heading, STACK_BUDGET.min(lead * 3 / 4));
+        self.report_hang(&heading, Occasion::Early { lead });
     }
 
     /// After `exec > >(filter)`, the test's last output is still on its way when it exits.
@@ -248,35 +249,15 @@ impl Supervisor<'_> {
         }
     }
 
-    fn report_hang(&mut self, heading: &str, budget: Duration) {
-        let test = self.attempt.judge.test;
-        let members = hang::members();
-        self.tee.announce(format_args!(
-            "rankshim: {heading}; still alive:\n{}",
-            hang::roll_call(&members, test)
-        ));
-        let suspects = hang::suspects(&members, test);
-        let processes: Vec<_> = suspects.iter().map(|member| &member.process).collect();
-        let stacks = stacks::take(&processes, Instant::now() + budget, || {
-            self.wait(Some(Instant::now() + GLANCE));
-            self.cancelled.is_none()
-        });
-        let stacks: Vec<_> =
-            suspects.into_iter().zip(stacks).filter_map(|(m, stack)| Some((m, stack?))).collect();
-        if !stacks.is_empty() {
-            self.tee.announce(format_args!(
-                "rankshim: stacks, innermost call first:\n{}",
-                hang::fold(stacks)
-            ));
-        }
+    fn report_hang(&mut self, heading: &str, occasion: Occasion) {
+        hang::report(self.attempt.judge.test, heading, occasion, self);
     }
 
     fn conclude(&mut self, ending: &Ending, lingers: bool) {
-        let Attempt { judge, files, may_retry, session_folder, .. } = self.attempt;
+        let Attempt { judge, may_retry, session_folder, .. } = self.attempt;
         let outcome = judge.outcome(ending, &self.tee.findings);
-        let log = files.log_path();
-        self.tee.log.restore(&log);
-        let has_log = self.tee.log.exists();
+        let log = self.tee.settle_log();
+        let has_log = log.is_some();
         let retry = *may_retry && outcome.is_test_failure();
         if retry || (judge.test.options.quiet && !outcome.verdict.is_failure()) {
             self.tee.discard_held();
@@ -288,7 +269,7 @@ impl Supervisor<'_> {
                 "rankshim: attempt {}: {}; trying again",
                 judge.attempt, outcome.verdict
             ));
-        } else if let Some(lines) = outcome.closing_lines(judge.test, has_log.then_some(&log)) {
+        } else if let Some(lines) = outcome.closing_lines(judge.test, log.as_deref()) {
             self.tee.say(lines);
         }
         self.front.report(&Report { outcome, retry, has_log, lingers });
@@ -337,5 +318,16 @@ impl Supervisor<'_> {
             self.wait(None);
             while let Ok(Some(_)) = rustix::process::wait(rustix::process::WaitOptions::NOHANG) {}
         }
+    }
+}
+
+impl hang::Audience for Supervisor<'_> {
+    fn announce(&mut self, lines: std::fmt::Arguments) {
+        self.tee.announce(lines);
+    }
+
+    fn pause(&mut self) -> bool {
+        self.wait(Some(Instant::now() + GLANCE));
+        self.cancelled.is_none()
     }
 }

@@ -108,7 +108,10 @@ impl Known<'_> {
 impl RuleAudit {
     fn of(rule: &Rule, known: &Known) -> Result<Self> {
         let (actions, names) = (&rule.actions, known.names);
-        for pattern in actions.fail_on_output.iter().chain(&actions.skip_on_output) {
+        for pattern in [&actions.fail_on_output, &actions.skip_on_output, &actions.require_output]
+            .into_iter()
+            .flatten()
+        {
             pattern.matcher()?;
         }
         let mut dead = Vec::new();

@@ -150,13 +150,13 @@ impl Judge<'_> {
         let complaint = match command.launcher_timeout {
             // Hydra sometimes exits 0 after its own timeout.
             Some(limit) if code == 0 && after >= limit => {
-                let complaint = command.complaint(&findings.tail, code);
+                let complaint = command.complaint(&findings.tail(), code);
                 complaint.filter(|complaint| matches!(complaint, Complaint::TimedOut))
             }
             _ if code == 0 => None,
             // The message may have drowned in the ranks' last output.
             Some(limit) if after >= limit => Some(Complaint::TimedOut),
-            _ => command.complaint(&findings.tail, code),
+            _ => command.complaint(&findings.tail(), code),
         };
         match (complaint, &findings.failing_line, &findings.skipping_line) {
             (Some(Complaint::TimedOut), ..) => Outcome::new(
@@ -181,6 +181,11 @@ impl Judge<'_> {
                 Outcome::new(Verdict::Failed, status, format!("{status}{}", self.hint(status)))
             }
             (.., Some(line)) => Outcome::skipped(self.test, line.clone()),
+            _ if let Some(pattern) = findings.missing(&self.plan.output) => Outcome::new(
+                Verdict::Failed,
+                Exit::FAILURE,
+                format!("no line of the output matched require_output: {pattern}"),
+            ),
             _ if self.attempt > 1 => {
                 Outcome::new(Verdict::Flaky, status, format!("passed on attempt {}", self.attempt))
             }

@@ -13,6 +13,7 @@ mod logs;
 mod machines;
 mod matrix;
 mod mpi;
+mod output_rules;
 mod placement;
 mod properties;
 mod report;

@@ -1,8 +1,9 @@
 //! The hang report: each live process of a test, and where the ranks are.
 
-pub mod stacks;
+mod stacks;
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use crate::base::text;
 use crate::command::rank::rank_in;
@@ -13,20 +14,58 @@ use stacks::Stack;
 /// Frames shown of one stack, innermost first.
 const DEEPEST: usize = 14;
 
-pub struct Member {
-    pub process: Process,
-    pub rank: Option<usize>,
+/// Keeps a whole report within ten seconds.
+const STACK_BUDGET: Duration = Duration::from_secs(8);
+
+#[derive(Clone, Copy)]
+pub enum Occasion {
+    /// The time is up, and the test is about to be ended.
+    Timeout,
+    /// The launcher's own limit is `lead` away, and the test may yet pass.
+    Early { lead: Duration },
+}
+
+/// Whoever the report is for, and keeps the test's output moving while it is made.
+pub trait Audience {
+    fn announce(&mut self, lines: std::fmt::Arguments);
+
+    /// Passes a moment. Returns false if the report is no longer wanted.
+    fn pause(&mut self) -> bool;
+}
+
+pub fn report(test: &Test, heading: &str, occasion: Occasion, audience: &mut dyn Audience) {
+    let members = members();
+    audience
+        .announce(format_args!("rankshim: {heading}; still alive:\n{}", roll_call(&members, test)));
+    let budget = match occasion {
+        Occasion::Timeout => STACK_BUDGET,
+        Occasion::Early { lead } => STACK_BUDGET.min(lead * 3 / 4),
+    };
+    let suspects = suspects(&members, test);
+    let processes: Vec<_> = suspects.iter().map(|member| &member.process).collect();
+    let stacks = stacks::take(&processes, Instant::now() + budget, || audience.pause());
+    let stacks: Vec<_> =
+        suspects.into_iter().zip(stacks).filter_map(|(m, stack)| Some((m, stack?))).collect();
+    if !stacks.is_empty() {
+        audience
+            .announce(format_args!("rankshim: stacks, innermost call first:\n{}", fold(stacks)));
+    }
+}
+
+struct Member {
+    process: Process,
+    rank: Option<usize>,
 }
 
 /// The live processes: ranks in order, then the others.
-pub fn members() -> Vec<Member> {
+fn members() -> Vec<Member> {
     let member = |process: Process| Member { rank: rank_in(&process.file("environ")), process };
     let mut members: Vec<_> = table::live_descendants().into_iter().map(member).collect();
     members.sort_by_key(|member| member.rank.unwrap_or(usize::MAX));
     members
 }
 
-pub fn roll_call(members: &[Member], test: &Test) -> String {
+fn roll_call(members: &[Member], test: &Test) -> String {
     let row = |Member { process, rank }: &Member| {
         let waits_in = String::from_utf8_lossy(&process.file("wchan")).into_owned();
         [
@@ -51,7 +90,7 @@ pub fn roll_call(members: &[Member], test: &Test) -> String {
 }
 
 /// Whose stacks to take: each rank's test program, or every process if none is a rank.
-pub fn suspects<'a>(members: &'a [Member], test: &Test) -> Vec<&'a Member> {
+fn suspects<'a>(members: &'a [Member], test: &Test) -> Vec<&'a Member> {
     if members.iter().all(|member| member.rank.is_none()) {
         return members.iter().filter(|_| !test.command.launcher.is_external()).collect();
     }
@@ -67,7 +106,7 @@ pub fn suspects<'a>(members: &'a [Member], test: &Test) -> Vec<&'a Member> {
 }
 
 /// One line for each distinct stack, the commonest first.
-pub fn fold(stacks: Vec<(&Member, Stack)>) -> String {
+fn fold(stacks: Vec<(&Member, Stack)>) -> String {
     let noun = if stacks.iter().any(|(member, _)| member.rank.is_some()) { "rank" } else { "pid" };
     let mut groups: Vec<(Stack, Vec<usize>)> = Vec::new();
     for (member, stack) in stacks {

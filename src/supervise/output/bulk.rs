@@ -42,7 +42,7 @@ impl Bulk {
         to: &mut T,
         last: bool,
         buffer: &mut [u8],
-        take: impl FnOnce(&T, Splice) -> Option<usize>,
+        take: impl FnOnce(&mut T, Splice) -> Option<usize>,
         mut rest: impl FnMut(&mut T, &[u8]),
     ) {
         // The two pipes are the same size and `copy` is empty, so the whole batch fits.

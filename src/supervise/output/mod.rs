@@ -5,7 +5,6 @@ mod outlet;
 
 use std::fmt::Display;
 use std::io::{self, PipeReader, PipeWriter, Read};
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
@@ -128,7 +127,9 @@ impl<'a> Tee<'a> {
             while waiting > 0 {
                 waiting = waiting.saturating_sub(self.pump(index).max(1));
             }
-            self.streams[index].lines.finish(|lines| self.findings.inspect(lines, self.plan));
+            self.streams[index]
+                .lines
+                .finish(|lines| self.findings.inspect(lines, &self.plan.output));
         }
         self.report_trouble();
     }
@@ -156,7 +157,7 @@ impl<'a> Tee<'a> {
         stream.is_mid_line = !bytes.ends_with(b"\n");
         findings.keep_tail(bytes);
         if plan.watches_output() {
-            stream.lines.feed(bytes, |lines| findings.inspect(lines, plan));
+            stream.lines.feed(bytes, |lines| findings.inspect(lines, &plan.output));
         }
         let enlarge =
             |size| stream.pipe.as_ref().map(|pipe| rustix::pipe::fcntl_setpipe_size(pipe, size));
@@ -181,13 +182,7 @@ impl<'a> Tee<'a> {
         let (Some(bulk), Some(pipe), HEAVY..) = (bulk, pipe, waiting) else { return 0 };
         let length = bulk.load(pipe, waiting - LEFT_TO_READ);
         let is_watched = plan.watches_output();
-        bulk.pour(
-            log,
-            false,
-            buffer,
-            |log, splice| log.open_file().map(|file| splice(file.as_fd())),
-            Log::write,
-        );
+        bulk.pour(log, false, buffer, |log, splice| log.directly(length, splice), Log::write);
         bulk.pour(
             outlet,
             !is_watched,
@@ -197,11 +192,18 @@ impl<'a> Tee<'a> {
         );
         if is_watched {
             let inspect = |lines: &mut Lines, bytes: &[u8]| {
-                lines.feed(bytes, |block| findings.inspect(block, plan))
+                lines.feed(bytes, |block| findings.inspect(block, &plan.output))
             };
             bulk.pour(lines, true, buffer, |_, _| None, inspect);
         }
         length
+    }
+
+    /// Brings the log to its final form, and says where it is.
+    pub fn settle_log(&mut self) -> Option<std::path::PathBuf> {
+        let path = self.log.settle();
+        self.report_trouble();
+        path
     }
 
     fn report_trouble(&mut self) {
