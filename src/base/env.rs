@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 /// This process's environment with changes laid over it, so that one rankshim can reason about
 /// many tests, and about what their ranks will see.
@@ -35,6 +36,18 @@ impl Env {
 
     pub fn number(&self, name: &str) -> Option<usize> {
         self.get(name)?.to_str()?.trim().parse().ok()
+    }
+
+    /// The variables that begin with `prefix` and are not empty.
+    pub fn names_starting(&self, prefix: &str) -> impl Iterator<Item = String> {
+        // Listed once, since a suite asks for each of its tests.
+        static INHERITED: LazyLock<Vec<OsString>> =
+            LazyLock::new(|| std::env::vars_os().map(|(name, _)| name).collect());
+        let names = self.changes.iter().map(|(name, _)| name).chain(&*INHERITED);
+        let names = names.filter(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
+        names.filter_map(|name| {
+            name.to_str().filter(|name| self.get(name).is_some()).map(String::from)
+        })
     }
 
     pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {

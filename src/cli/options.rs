@@ -45,7 +45,7 @@ impl Settings {
 pub struct Options {
     pub rules: Option<PathBuf>,
     pub backend: Option<String>,
-    pub log_dir: PathBuf,
+    pub log_dir: Option<PathBuf>,
     pub quiet: bool,
     pub no_banner: bool,
     pub kill_after: Duration,
@@ -94,7 +94,7 @@ pub static SPECS: [Spec; 17] = {
     [
         spec("rules", &["RANKSHIM_RULES"], Value(|o, v| put(&mut o.rules, path(v).map(Some)))),
         spec("backend", &["RANKSHIM_BACKEND"], Value(|o, v| put(&mut o.backend, parse(v, "a name").map(Some)))),
-        spec("log-dir", &["LOG_DIR", "ROCSHMEM_TEST_LOG_DIR", "RANKSHIM_LOG_DIR"], Value(|o, v| put(&mut o.log_dir, path(v)))),
+        spec("log-dir", &["LOG_DIR", "ROCSHMEM_TEST_LOG_DIR", "RANKSHIM_LOG_DIR"], Value(|o, v| put(&mut o.log_dir, path(v).map(Some)))),
         spec("quiet", &["RANKSHIM_QUIET"], Switch(|o, on| o.quiet = on)),
         spec("no-banner", &["RANKSHIM_NO_BANNER"], Switch(|o, on| o.no_banner = on)),
         spec("timeout", &["RANKSHIM_TIMEOUT"], Setting("timeout", |s, v| put(&mut s.timeout, time(v).map(Some)))),
@@ -121,7 +121,6 @@ impl Options {
     /// The options without the bad values, and the first of those.
     pub fn resolve_what_is_valid(flags: &[Flag], env: &Env) -> (Self, Option<Error>) {
         let mut options = Self {
-            log_dir: ".".into(),
             kill_after: Duration::from_secs(5),
             skip_code: Exit::DEFAULT_SKIP_CODE,
             ..Self::default()

@@ -9,7 +9,7 @@ use crate::cli::options::StatedNeed;
 use crate::command::{Allocation, Launcher};
 use crate::lease::{Request, Showing};
 use crate::machine::Gpus;
-use crate::plan::test::counts_in_name;
+use crate::plan::rocshmem::counts_in_name;
 use crate::plan::{Facts, Test};
 
 #[derive(Default)]

@@ -1,8 +1,11 @@
 //! A test: its name, its command, and the options that it was given.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::ffi::OsString;
+use std::path::Path;
 
+use super::rocshmem::{self, ranks_in_name};
 use crate::base::env::Env;
 use crate::base::error::{Error, Result};
 use crate::cli::options::Options;
@@ -11,6 +14,7 @@ use crate::command::{Command, Launcher};
 use crate::record::file_stem;
 use crate::record::files::Claim;
 
+pub const DEFAULT_LOG_FOLDER: &str = "rankshim-logs";
 const NAME_LIMIT: usize = 4096;
 
 pub struct Test {
@@ -23,6 +27,7 @@ pub struct Test {
     pub rank: Option<OneOfMany>,
     /// The caller knows that each rank uses a GPU, whatever the test is called.
     pub uses_gpus: bool,
+    is_rocshmems: OnceCell<bool>,
 }
 
 impl Test {
@@ -40,7 +45,15 @@ impl Test {
                 .unwrap_or_else(|_| file_stem(&command.implied_name()).into()),
         };
         let rank = (!command.launcher.is_external()).then(|| rank::one_of_many(&env)).flatten();
-        Ok(Self { name, command, env, options, rank, uses_gpus: false })
+        Ok(Self {
+            name,
+            command,
+            env,
+            options,
+            rank,
+            uses_gpus: false,
+            is_rocshmems: OnceCell::new(),
+        })
     }
 
     pub fn name(&self) -> Cow<'_, str> {
@@ -53,10 +66,19 @@ impl Test {
         stated.or_else(|| ranks_in_name(&self.name())).or(alone)
     }
 
+    /// Whether rocSHMEM's conventions apply to it.
+    pub fn is_rocshmems(&self) -> bool {
+        *self.is_rocshmems.get_or_init(|| rocshmem::has_sign(self))
+    }
+
     /// Which files are this test's.
     pub fn claim(&self) -> Claim<'_> {
+        let chosen = self.options.log_dir.as_deref();
+        // rocSHMEM's scripts look for the logs in the working folder.
+        let by_convention = || self.is_rocshmems().then_some(Path::new("."));
+        let folder = chosen.or_else(by_convention);
         Claim {
-            folder: self.env.path(&self.options.log_dir),
+            folder: self.env.path(folder.unwrap_or(DEFAULT_LOG_FOLDER.as_ref())),
             name: &self.name,
             rank: self.rank.map(|rank| rank.rank),
         }
@@ -71,25 +93,4 @@ pub fn checked_name(name: OsString) -> Result<OsString> {
             Err(Error::Usage(format!("a test's name of {length} bytes is over the limit of 4 KiB")))
         }
     }
-}
-
-/// Splits `tag` and the digits after it off the front of `text`.
-fn tagged_number<'a>(text: &'a str, tag: &str) -> Option<(&'a str, &'a str)> {
-    let text = text.strip_prefix(tag)?;
-    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
-    (digits > 0).then(|| text.split_at(digits))
-}
-
-/// Each `_n<digits>` in a name, as the digits and what follows them.
-pub fn counts_in_name(name: &str) -> impl Iterator<Item = (&str, &str)> {
-    name.match_indices('_').filter_map(|(at, _)| tagged_number(&name[at..], "_n"))
-}
-
-/// rocSHMEM's form: `_n<ranks>_w<groups>_`, then `z<threads>` or `wf<waves>`.
-fn ranks_in_name(name: &str) -> Option<usize> {
-    counts_in_name(name).find_map(|(ranks, rest)| {
-        let (_, rest) = tagged_number(rest, "_w")?;
-        tagged_number(rest, "_z").or_else(|| tagged_number(rest, "_wf"))?;
-        ranks.parse().ok()
-    })
 }

@@ -107,10 +107,8 @@ impl<'a> Setup<'a> {
                 Ok((argv, file)) => (argv, file, None),
                 Err(fault) => (Vec::new(), None, Some(fault)),
             };
-        let test = Test {
-            uses_gpus,
-            ..Test::new(Some((&entry.name).into()), argv, self.env.clone(), options)?
-        };
+        let mut test = Test::new(Some((&entry.name).into()), argv, self.env.clone(), options)?;
+        test.uses_gpus = uses_gpus;
         if let Some(file) = file {
             if !Path::new(&file).exists() {
                 fault = Some(format!("{file} is missing"));

@@ -8,6 +8,7 @@ use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
@@ -17,6 +18,10 @@ use tempfile::TempDir;
 pub const RANKSHIM: &str = env!("CARGO_BIN_EXE_rankshim");
 pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 pub const MPIS: [&str; 2] = ["openmpi", "mpich"];
+
+/// These limits only turn a hang into a failure; nothing here is timed.
+const LONGEST_RUN: Duration = Duration::from_secs(300);
+const LONGEST_WAIT: Duration = Duration::from_secs(90);
 
 pub struct Sandbox {
     folder: TempDir,
@@ -49,6 +54,7 @@ impl Sandbox {
         ] {
             sandbox.set(name, "1");
         }
+        sandbox.set("LOG_DIR", ".");
         // Open MPI tries ssh for any host word that it does not know.
         sandbox.set("OMPI_MCA_plm_rsh_agent", "false");
         sandbox.set("OMPI_MCA_btl", "self,vader");
@@ -199,8 +205,14 @@ impl Drop for Sandbox {
     }
 }
 
+#[track_caller]
 pub fn finish(child: Child) -> Ran {
-    let Output { status, stdout, stderr } = child.wait_with_output().unwrap();
+    let (sender, receiver) = mpsc::channel();
+    let pid = Pid::from_child(&child);
+    std::thread::spawn(move || sender.send(child.wait_with_output().unwrap()));
+    let Ok(Output { status, stdout, stderr }) = receiver.recv_timeout(LONGEST_RUN) else {
+        panic!("process {pid} did not end, or something of it still holds its output");
+    };
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     Ran { code: status.code(), signal: status.signal(), out: text(&stdout), err: text(&stderr) }
 }
@@ -214,10 +226,9 @@ pub fn signal(child: &Child, signal: Signal) {
     rustix::process::kill_process(Pid::from_child(child), signal).unwrap();
 }
 
-/// The limit only turns a hang into a failure; nothing here is timed.
 #[track_caller]
 pub fn await_that(what: &str, mut holds: impl FnMut() -> bool) {
-    let give_up = Instant::now() + Duration::from_secs(90);
+    let give_up = Instant::now() + LONGEST_WAIT;
     while !holds() {
         assert!(Instant::now() < give_up, "gave up waiting for: {what}");
         std::thread::sleep(Duration::from_millis(5));
