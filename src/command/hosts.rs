@@ -122,15 +122,6 @@ impl Allocation<'_> {
         self.0.number("SLURM_NTASKS").or_else(listed)
     }
 
-    pub fn gpus(&self) -> Option<usize> {
-        // `8`, or by type: `mi300x:4,mi250:4`.
-        let stated = |name| {
-            sum(self.0.text(name)?.split(',').map(|entry| entry.rsplit(':').next()?.parse().ok()))
-        };
-        stated("SLURM_GPUS")
-            .or_else(|| stated("SLURM_GPUS_PER_NODE")?.checked_mul(self.slurm_nodes()?))
-    }
-
     pub fn pbs_hosts(&self) -> Hosts {
         let mut hosts = Hosts::default();
         if let Some(file) = self.0.get("PBS_NODEFILE") {

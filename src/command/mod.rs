@@ -21,7 +21,7 @@ use std::time::Duration;
 
 pub use complaint::Complaint;
 use grammar::{Word, base_name};
-pub use hosts::Allocation;
+pub use hosts::{Allocation, sum};
 pub use launchers::Launcher;
 pub use open_mpi::Separation;
 pub(crate) use wrappers::is_shell;

@@ -6,7 +6,7 @@ use crate::base::env::Env;
 use crate::base::error::{Error, Result};
 use crate::base::text::count;
 use crate::cli::options::StatedNeed;
-use crate::command::{Allocation, Launcher};
+use crate::command::{Allocation, Launcher, sum};
 use crate::lease::{Request, Showing};
 use crate::machine::Gpus;
 use crate::plan::rocshmem::counts_in_name;
@@ -37,7 +37,7 @@ pub fn check_expectation(facts: &Facts) -> Result<()> {
     let Some(expected) = test.options.expect_gpus.filter(|_| test.rank.is_none()) else {
         return Ok(());
     };
-    let (usable, masks) = match Allocation(&test.env).gpus().filter(|_| test.command.remote) {
+    let (usable, masks) = match allocated_gpus(&test.env).filter(|_| test.command.remote) {
         Some(allocated) => (Some(allocated), String::new()),
         None => {
             let gpus = facts.gpus_under(&test.env);
@@ -86,7 +86,7 @@ pub fn check(
     };
     let shortage = |available| shortage(test, stated.is_some(), need, available);
     if test.command.remote {
-        let available = Allocation(&test.env).gpus();
+        let available = allocated_gpus(&test.env);
         let unfit = |allocated| Fitness::Unfit(shortage(allocated) + " in the Slurm allocation");
         let outcome = available.filter(|allocated| *allocated < need).map_or(Fitness::Free, unfit);
         return Ok(Fit { needed, available, outcome });
@@ -181,4 +181,13 @@ fn position(id: &str, visible: usize) -> Result<usize> {
             count(visible, "GPU")
         ))
     })
+}
+
+/// The GPUs of the Slurm job that we run inside.
+pub fn allocated_gpus(env: &Env) -> Option<usize> {
+    // `8`, or by type: `mi300x:4,mi250:4`.
+    let stated =
+        |name| sum(env.text(name)?.split(',').map(|entry| entry.rsplit(':').next()?.parse().ok()));
+    stated("SLURM_GPUS")
+        .or_else(|| stated("SLURM_GPUS_PER_NODE")?.checked_mul(Allocation(env).slurm_nodes()?))
 }

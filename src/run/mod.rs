@@ -106,15 +106,14 @@ impl<'a> Run<'a> {
         let (test, machine) = (self.test, &site.machine);
         let is_interactive = test.command.debugger && io::stdin().is_terminal();
         let mut signals = Signals::catch()?;
-        let mut placement = match Placement::take(test, &plan.fit.outcome, machine, &signals) {
+        let mut placement = match Placement::take(test, plan, machine, &signals) {
             Ok(placement) => placement,
             Err(signal) => return Ok(self.end_unrun(Outcome::cancelled(signal))),
         };
         signals.leave_keyboard_alone = is_interactive;
         let argv = test.command.argv_forwarding(&plan.set_env, &test.env);
-        let by_rules = plan.set_env.iter().map(|(name, value)| (*name, *value));
-        let variables: Vec<_> = placement.variables().chain(by_rules).collect();
-        let heading = log_heading(&argv, &variables);
+        let heading = format!("# {}\n{}", text::shell_line(&argv), placement.log_lines());
+        let variables: Vec<_> = placement.variables().collect();
         // Time spent waiting for GPUs is not the test's.
         (self.started, self.record.started) = (Instant::now(), Some(Moment(SystemTime::now())));
         self.record.command = text::strings(&argv);
@@ -197,12 +196,4 @@ fn banner(facts: &Facts) -> String {
         facts.test.name(),
         facts.backend()
     )
-}
-
-/// The command, then each variable that rankshim sets for it.
-fn log_heading(argv: &[OsString], variables: &[(&str, &str)]) -> String {
-    let lines = variables
-        .iter()
-        .map(|(name, value)| format!("# {}\n", text::shell_line(&[format!("{name}={value}")])));
-    format!("# {}\n{}", text::shell_line(argv), lines.collect::<String>())
 }

@@ -2,12 +2,12 @@
 
 use tempfile::TempDir;
 
-use crate::base::console;
+use crate::base::{console, text};
 use crate::command::Separation;
 use crate::lease::{self, Lease, Request, Showing, Trouble};
 use crate::machine::Machine;
-use crate::plan::Test;
 use crate::plan::fit::Fitness;
+use crate::plan::{Plan, Test};
 use crate::process::Signals;
 
 #[derive(Default)]
@@ -22,6 +22,17 @@ pub struct Placement {
 impl Placement {
     /// Fails, with the signal, only if the run is cancelled while it waits.
     pub fn take(
+        test: &Test,
+        plan: &Plan,
+        machine: &Machine,
+        signals: &Signals,
+    ) -> Result<Self, i32> {
+        let mut placement = Self::on_machine(test, &plan.fit.outcome, machine, signals)?;
+        placement.set(plan.set_env.iter().map(|(name, value)| (*name, (*value).into())));
+        Ok(placement)
+    }
+
+    fn on_machine(
         test: &Test,
         fit: &Fitness,
         machine: &Machine,
@@ -94,6 +105,13 @@ impl Placement {
     /// What to set for the test.
     pub fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
         self.variables.iter().map(|(name, value)| (&**name, &**value))
+    }
+
+    /// What the log says of the placement, under the command.
+    pub fn log_lines(&self) -> String {
+        let line =
+            |(name, value)| format!("# {}\n", text::shell_line(&[format!("{name}={value}")]));
+        self.variables().map(line).collect()
     }
 
     pub fn session_folder(&self) -> Option<&std::path::Path> {

@@ -12,7 +12,7 @@ use crate::base::exit::Exit;
 use crate::base::{console, text};
 use crate::cli::options::Options;
 use crate::cli::{Format, Invocation};
-use crate::command::{Allocation, Launcher, rank};
+use crate::command::{Launcher, rank};
 use crate::plan::Plan;
 use crate::plan::fit;
 use crate::plan::{Facts, Site, Test};
@@ -68,7 +68,7 @@ impl<'a> Explanation<'a> {
         let facts = Facts::gather(test, &rules, site)?;
         let command = &test.command;
         let available =
-            if command.remote { Allocation(&test.env).gpus() } else { facts.gpus().count() };
+            if command.remote { fit::allocated_gpus(&test.env) } else { facts.gpus().count() };
         let mut shown = Self {
             name: test.name(),
             launcher: command.launcher,

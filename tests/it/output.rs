@@ -1,0 +1,73 @@
+use std::io::Read;
+
+use crate::support::{Sandbox, await_that, finish};
+
+const BOTH: &str = "sh -c 'for n in 1 2 3; do echo out $n; echo err $n >&2; done'";
+
+#[test]
+fn streams_stay_apart_or_keep_their_exact_order() {
+    let sandbox = Sandbox::new();
+    let ran = sandbox.run(&format!("--no-banner t {BOTH}"));
+    assert_eq!((&*ran.out, &*ran.err), ("out 1\nout 2\nout 3\n", "err 1\nerr 2\nerr 3\n"));
+    let ordered = "out 1\nerr 1\nout 2\nerr 2\nout 3\nerr 3";
+    sandbox.sh(&format!("rankshim --no-banner t {BOTH} 2>&1")).prints_just(ordered);
+    assert_eq!(sandbox.read("t.log"), format!("# {BOTH}\n{ordered}\n"));
+}
+
+#[test]
+fn heavy_output_arrives_byte_for_byte_wherever_it_goes() {
+    let mut sandbox = Sandbox::new();
+    sandbox.rules("[[rule]]\ntest = 'watched'\nfail_on_output = 'needle in [a-z]+stack'");
+    sandbox.sh("head -c 20M /dev/urandom > data").exits(0);
+    for name in ["t", "watched", "--retries 1 t"] {
+        for redirection in ["> out", ">> out", "| cat > out", "| (sleep 0.3; cat) > out"] {
+            let log = name.rsplit(' ').next().unwrap();
+            let script = format!(
+                "rm -f out; rankshim {name} cat data {redirection}; cmp data out && tail -n +2 {log}.log | cmp data"
+            );
+            sandbox.sh(&script).exits(0).warns(0);
+        }
+    }
+    sandbox
+        .sh("echo needle in haystack > needle; rankshim watched cat data needle data > out")
+        .exits(1);
+}
+
+#[test]
+fn quiet_shows_the_output_only_on_failure() {
+    let sandbox = Sandbox::new();
+    sandbox.run("--quiet t echo hello").exits(0).prints_just("");
+    assert_eq!(sandbox.read("t.log"), "# echo hello\nhello\n");
+    sandbox.run("--quiet t sh -c 'echo hello; false'").exits(1).prints_just("hello");
+    sandbox
+        .run("--quiet --log-dir /proc/none t sh -c 'echo hello; false'")
+        .exits(1)
+        .prints_just("hello");
+}
+
+#[test]
+fn a_closed_reader_stops_only_the_tee() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("set -o pipefail; rankshim t seq 500000 | head -1").exits(0).warns(0);
+    assert!(sandbox.read("t.log").ends_with("\n500000\n"));
+}
+
+#[test]
+fn a_stalled_reader_holds_up_neither_the_test_nor_the_deadline() {
+    let sandbox = Sandbox::new();
+    let mut unread = sandbox.start("t seq 500000");
+    await_that("the verdict", || {
+        sandbox.has("t.log") && sandbox.read("t.rankshim.json").contains("passed")
+    });
+    let mut output = String::new();
+    unread.stdout.take().unwrap().read_to_string(&mut output).unwrap();
+    assert_eq!(output.lines().count(), 500_000);
+    finish(unread).exits(0);
+
+    let mut unread =
+        sandbox.start("--timeout 0.5 t sh -c 'seq 500000 | tee /dev/stderr; sleep 1000'");
+    assert_eq!(unread.wait().unwrap().code(), Some(124));
+    let mut unread = sandbox.start("--timeout 3 t seq 500000");
+    unread.wait().unwrap();
+    finish(unread).exits(0).says("the output is cut short");
+}
