@@ -218,8 +218,7 @@ fn ctest(bench: &Bench) {
 
 /// A simulation: the test holds its first two visible GPUs, which are lock files, for 200 ms.
 fn placement(bench: &Bench) {
-    let holds =
-        "IFS=,; set -- ${HIP_VISIBLE_DEVICES:-0,1}; exec flock ../gpu.$1 flock ../gpu.$2 sleep 0.2";
+    let holds = "IFS=,; set -- ${ROCR_VISIBLE_DEVICES:-0,1}; exec flock ../gpu.$1 flock ../gpu.$2 sleep 0.2";
     bench.sandbox.script("suite/rocshmem_stand_in", holds);
     let suites = ["rankshim", "baseline"]
         .map(|wrapper| bench.ctest(4, wrapper, &names(32), "suite/rocshmem_stand_in"));

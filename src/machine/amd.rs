@@ -5,6 +5,7 @@ use std::path::Path;
 use super::sysroot::Sysroot;
 use super::{Device, Driver, Gpus, Scan, Seat, Variables, mask, until_bad_or_repeated};
 use crate::base::env::Env;
+use crate::base::text;
 
 const NODES: &str = "sys/class/kfd/kfd/topology/nodes";
 const ROCR: &str = "ROCR_VISIBLE_DEVICES";
@@ -70,9 +71,12 @@ impl Driver for Amd {
     }
 
     fn confine(&self, _: &Gpus, seats: &[&Seat], env: &Env) -> Variables {
-        // Frameworks read CUDA's variable too, and must not find the two at odds.
-        let names = [Some(HIP), env.raw(CUDA).filter(|_| env.raw(HIP).is_none()).map(|_| CUDA)];
-        names.into_iter().flatten().map(|name| (name, Seat::mask(seats))).collect()
+        // A caller's own HIP mask counts within what ROCr leaves, so that one has to be narrowed.
+        if let Some(name) = [HIP, CUDA].into_iter().find(|name| env.raw(name).is_some()) {
+            return vec![(name, Seat::mask(seats))];
+        }
+        // ROCr's confines OpenCL too, and a binder script can replace it or count within it.
+        vec![(ROCR, text::join(seats.iter().map(|seat| seat.index), ","))]
     }
 
     fn reorders(&self) -> bool {

@@ -109,3 +109,10 @@ pub fn live_descendants() -> Vec<Process> {
 pub fn ancestors() -> impl Iterator<Item = Pid> {
     std::iter::successors(getppid(), |pid| Process::read(*pid)?.parent)
 }
+
+/// Whether a process descends from us; `None` if it is gone, or `/proc` cannot tell.
+pub fn is_descendant(pid: Pid) -> Option<bool> {
+    let parent = Process::read(pid)?.parent;
+    let mut ancestors = std::iter::successors(parent, |pid| Process::read(*pid)?.parent);
+    Some(ancestors.any(|ancestor| ancestor == getpid()))
+}

@@ -73,6 +73,11 @@ impl Tree {
         })
     }
 
+    /// The command's own process.
+    pub fn root(&self) -> Pid {
+        self.root
+    }
+
     /// How the command itself ended, once it has.
     pub fn status(&self) -> Option<Exit> {
         self.status

@@ -2,7 +2,6 @@
 
 mod placement;
 
-use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::os::unix::process::CommandExt;
 use std::time::{Instant, SystemTime};

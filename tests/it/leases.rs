@@ -4,7 +4,7 @@ use std::process::Child;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::placement::SHOW_HIP;
+use crate::placement::SHOW_MASK;
 use crate::support::fixtures::EIGHT_GPUS;
 use crate::support::{Sandbox, await_that, finish, release, signal};
 
@@ -28,13 +28,14 @@ fn an_inner_rankshim_works_within_the_outer_lease() {
     for outer in ["--gpus 2 outer", "outer_n2_w1_z1"] {
         sandbox
             .run(&format!(
-                "RANKSHIM_PER_GPU=1 {outer} sh -c \"rankshim --gpus 2 inner {SHOW_HIP}\""
+                "RANKSHIM_PER_GPU=1 {outer} sh -c \"rankshim --gpus 2 inner {SHOW_MASK}\""
             ))
             .exits(0);
         assert_eq!(sandbox.record("inner")["gpus"], json!([2, 3]));
     }
-    let nested =
-        format!("RANKSHIM_PER_GPU=1 --gpus 2 a rankshim --gpus 2 b rankshim --gpus 1 c {SHOW_HIP}");
+    let nested = format!(
+        "RANKSHIM_PER_GPU=1 --gpus 2 a rankshim --gpus 2 b rankshim --gpus 1 c {SHOW_MASK}"
+    );
     sandbox.run(&nested).exits(0).prints_just("2");
     release(holder);
 }
@@ -72,7 +73,7 @@ fn two_hundred_contending_runs_never_share_a_gpu() {
     // A kernel lock for each GPU lasts exactly as long as the stand-in does.
     sandbox.script(
         "exclusive",
-        "trap '' TERM; fd=2\nfor gpu in $(echo $HIP_VISIBLE_DEVICES | tr , ' '); do\n\
+        "trap '' TERM; fd=2\nfor gpu in $(echo $ROCR_VISIBLE_DEVICES | tr , ' '); do\n\
          lock=\"$lock flock -n -E 99 gpu.$gpu\"; done\n\
          $lock sh -c \"touch on.$1; sleep 0.02\"; [ $? != 99 ] || touch shared",
     );
@@ -108,7 +109,7 @@ fn leases_leave_nothing_on_disk_and_their_trouble_is_one_warning() {
     release(holder);
     sandbox.write("planted", "mine");
     sandbox
-        .run(&format!("RANKSHIM_LOCK_DIR=planted --gpus 2 t {SHOW_HIP}"))
+        .run(&format!("RANKSHIM_LOCK_DIR=planted --gpus 2 t {SHOW_MASK}"))
         .exits(0)
         .warns(1)
         .prints_just("0,1");

@@ -71,7 +71,7 @@ fn as_one_rank_of_several_it_keeps_files_per_rank_and_leaves_fit_alone() {
         let sandbox = Sandbox::on("amd-container-2-of-8");
         sandbox
             .sh(&format!(
-                "mpirun.{mpi} -n 3 rankshim --gpus 9 t sh -c 'echo mask=$HIP_VISIBLE_DEVICES.'"
+                "mpirun.{mpi} -n 3 rankshim --gpus 9 t sh -c 'echo mask=$ROCR_VISIBLE_DEVICES.'"
             ))
             .exits(0);
         assert!(sandbox.read("t.rank2.log").ends_with("mask=.\n") && !sandbox.has("t.log"));

@@ -3,21 +3,23 @@ use serde_json::json;
 use crate::support::fixtures::EIGHT_GPUS;
 use crate::support::{Sandbox, release};
 
-pub const SHOW_HIP: &str = "sh -c 'echo ${HIP_VISIBLE_DEVICES-unset}'";
+pub const SHOW_MASK: &str = "sh -c 'echo ${HIP_VISIBLE_DEVICES-${ROCR_VISIBLE_DEVICES-unset}}'";
 
 #[test]
 fn a_second_test_gets_the_idle_gpus_in_front() {
     let sandbox = Sandbox::on(EIGHT_GPUS);
-    let run = |start: &str| sandbox.run(&format!("{start} {SHOW_HIP}")).exits(0).warns(0);
+    let run = |start: &str| sandbox.run(&format!("{start} {SHOW_MASK}")).exits(0).warns(0);
     run("put_n2_w1_z1").prints_just("unset");
     let holder = sandbox.hold("held_n2_w1_z1");
     run("put_n2_w1_z1").prints_just("2,3,0,1,4,5,6,7");
     assert_eq!(sandbox.record("put_n2_w1_z1")["gpus"], json!([2, 3]));
-    assert!(sandbox.read("put_n2_w1_z1.log").contains("\n# HIP_VISIBLE_DEVICES=2,3,0,1,4,5,6,7\n"));
+    assert!(
+        sandbox.read("put_n2_w1_z1.log").contains("\n# ROCR_VISIBLE_DEVICES=2,3,0,1,4,5,6,7\n")
+    );
     run("--gpus 3 t").prints_just("2,3,4");
     run("--gpus 0 t").prints_just("");
     run("HIP_VISIBLE_DEVICES=1,7,0,5 put_n2_w1_z1").prints_just("7,5,1,0");
-    run("ROCR_VISIBLE_DEVICES=0,6,1 --gpus 1 t").prints_just("1");
+    run("ROCR_VISIBLE_DEVICES=0,6,1 --gpus 1 t").prints_just("6");
     run("--no-place --gpus 2 t").prints_just("unset");
     run("--gpus 1 t env HIP_VISIBLE_DEVICES=0,5").prints_just("0,5");
     run("no_need").prints_just("unset");
@@ -42,7 +44,13 @@ fn each_vendor_is_placed_through_its_own_variables() {
             "CUDA_VISIBLE_DEVICES=GPU-3e1e,GPU-e090",
             "CUDA_VISIBLE_DEVICES=GPU-3e1e",
         ),
-        ("amd-radeon-and-igpu", "", "", "HIP_VISIBLE_DEVICES=1"),
+        ("amd-radeon-and-igpu", "", "", "ROCR_VISIBLE_DEVICES=1"),
+        (
+            "amd-mi300x-8",
+            "CUDA_VISIBLE_DEVICES=4,2",
+            "CUDA_VISIBLE_DEVICES=2,4",
+            "CUDA_VISIBLE_DEVICES=2",
+        ),
         ("intel-max-1550-4", "ZE_AFFINITY_MASK=5,3", "ZE_AFFINITY_MASK=5,3", "ZE_AFFINITY_MASK=5"),
         (
             "tpu-v5e-8",

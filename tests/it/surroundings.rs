@@ -60,7 +60,7 @@ fn it_runs_in_an_empty_environment() {
 #[test]
 fn an_ordinary_user_shares_leases_and_survives_a_read_only_cache() {
     let sandbox = Sandbox::on(EIGHT_GPUS);
-    sandbox.script("suite/test", "echo $HIP_VISIBLE_DEVICES");
+    sandbox.script("suite/test", "echo $ROCR_VISIBLE_DEVICES");
     sandbox.script("suite/rocshmem_info", &format!("cat <<'END'\n{}END", probe_output(&["ipc"])));
     sandbox.sh(&format!("cp {RANKSHIM} shim; rmdir locks; mkdir logs; chmod -R a+rwX .; chmod a-w cache root/dev/dri/renderD136")).exits(0);
     let holder = sandbox.hold("--gpus 1 held");
