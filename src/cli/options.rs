@@ -46,6 +46,10 @@ pub struct Options {
     pub rules: Option<PathBuf>,
     pub backend: Option<String>,
     pub log_dir: Option<PathBuf>,
+    /// Where the default log folder goes, in place of the working folder. No flag sets it.
+    pub default_log_root: Option<PathBuf>,
+    /// In bytes; `None` is no limit.
+    pub max_log: Option<u64>,
     pub quiet: bool,
     pub no_banner: bool,
     pub kill_after: Duration,
@@ -88,13 +92,14 @@ const ANY_COUNT: &str = "a whole number";
 const POSITIVE: &str = "a whole number above 0";
 
 #[rustfmt::skip]
-pub static SPECS: [Spec; 17] = {
+pub static SPECS: [Spec; 18] = {
     use StatedNeed::{Exactly, RanksPerGpu};
     use Target::{Setting, Switch, Value};
     [
         spec("rules", &["RANKSHIM_RULES"], Value(|o, v| put(&mut o.rules, path(v).map(Some)))),
         spec("backend", &["RANKSHIM_BACKEND"], Value(|o, v| put(&mut o.backend, parse(v, "a name").map(Some)))),
         spec("log-dir", &["LOG_DIR", "ROCSHMEM_TEST_LOG_DIR", "RANKSHIM_LOG_DIR"], Value(|o, v| put(&mut o.log_dir, path(v).map(Some)))),
+        spec("max-log", &["RANKSHIM_MAX_LOG"], Value(|o, v| put(&mut o.max_log, log_limit(v)))),
         spec("quiet", &["RANKSHIM_QUIET"], Switch(|o, on| o.quiet = on)),
         spec("no-banner", &["RANKSHIM_NO_BANNER"], Switch(|o, on| o.no_banner = on)),
         spec("timeout", &["RANKSHIM_TIMEOUT"], Setting("timeout", |s, v| put(&mut s.timeout, time(v).map(Some)))),
@@ -121,6 +126,7 @@ impl Options {
     /// The options without the bad values, and the first of those.
     pub fn resolve_what_is_valid(flags: &[Flag], env: &Env) -> (Self, Option<Error>) {
         let mut options = Self {
+            max_log: Some(2 << 30),
             kill_after: Duration::from_secs(5),
             skip_code: Exit::DEFAULT_SKIP_CODE,
             ..Self::default()
@@ -186,4 +192,24 @@ pub fn time(value: &OsStr) -> Result<Duration, &'static str> {
 
 fn path(value: &OsStr) -> Result<PathBuf, &'static str> {
     if value.is_empty() { Err("a path") } else { Ok(value.into()) }
+}
+
+/// A size in bytes, whose units are powers of 1024 however they are spelt. 0 is no limit.
+fn log_limit(value: &OsStr) -> Result<Option<u64>, &'static str> {
+    const EXPECTED: &str = "a size of at least 1K, such as 500K, 8M or 2G, or 0 for no limit";
+    let text = value.to_str().ok_or(EXPECTED)?.trim();
+    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let unit: u64 = match text[number.len()..].to_ascii_lowercase().as_str() {
+        "" | "b" => 1,
+        "k" | "kb" | "kib" => 1 << 10,
+        "m" | "mb" | "mib" => 1 << 20,
+        "g" | "gb" | "gib" => 1 << 30,
+        "t" | "tb" | "tib" => 1 << 40,
+        _ => return Err(EXPECTED),
+    };
+    match parse::<f64>(number.as_ref(), EXPECTED)? * unit as f64 {
+        0.0 => Ok(None),
+        bytes @ 1024.0.. => Ok(Some(bytes as u64)),
+        _ => Err(EXPECTED),
+    }
 }

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::ffi::OsString;
-use std::path::Path;
 
 use super::rocshmem::{self, ranks_in_name};
 use crate::base::env::Env;
@@ -11,10 +10,9 @@ use crate::base::error::{Error, Result};
 use crate::cli::options::Options;
 use crate::command::rank::{self, OneOfMany};
 use crate::command::{Command, Launcher};
-use crate::record::file_stem;
 use crate::record::files::Claim;
+use crate::record::{Folder, file_stem};
 
-pub const DEFAULT_LOG_FOLDER: &str = "rankshim-logs";
 const NAME_LIMIT: usize = 4096;
 
 pub struct Test {
@@ -73,14 +71,16 @@ impl Test {
 
     /// Which files are this test's.
     pub fn claim(&self) -> Claim<'_> {
-        let chosen = self.options.log_dir.as_deref();
-        // rocSHMEM's scripts look for the logs in the working folder.
-        let by_convention = || self.is_rocshmems().then_some(Path::new("."));
-        let folder = chosen.or_else(by_convention);
-        Claim {
-            folder: self.env.path(folder.unwrap_or(DEFAULT_LOG_FOLDER.as_ref())),
-            name: &self.name,
-            rank: self.rank.map(|rank| rank.rank),
+        Claim { folder: self.log_folder(), name: &self.name, rank: self.rank.map(|rank| rank.rank) }
+    }
+
+    fn log_folder(&self) -> Folder {
+        match (&self.options.log_dir, &self.options.default_log_root) {
+            (Some(chosen), _) => Folder::chosen(self.env.path(chosen)),
+            (None, Some(root)) => Folder::default_under(&self.env.path(root)),
+            // rocSHMEM's scripts look for the logs in the working folder.
+            (None, None) if self.is_rocshmems() => Folder::chosen(self.env.path(".")),
+            (None, None) => Folder::default_under(&self.env.path("")),
         }
     }
 }

@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::file_stem;
 use super::log::{self, Log};
+use super::{Folder, file_stem};
 use crate::base::console;
 use crate::record::{self, Record, Verdict};
 
@@ -21,7 +21,7 @@ const LOG: &str = ".log";
 const FAILED_LOG: &str = ".failed.log";
 
 pub struct Files {
-    folder: PathBuf,
+    folder: Folder,
     stem: String,
     /// Locked, which tells another run of this name to use other files.
     record: Option<File>,
@@ -31,7 +31,7 @@ pub struct Files {
 
 /// Whose files are wanted, and where.
 pub struct Claim<'a> {
-    pub folder: PathBuf,
+    pub folder: Folder,
     pub name: &'a OsStr,
     /// Set if rankshim is one rank of several, each of which has files of its own.
     pub rank: Option<usize>,
@@ -45,7 +45,7 @@ impl Claim<'_> {
 
     /// Where the log goes if no other run of the name is under way.
     pub fn log_path(&self) -> PathBuf {
-        self.folder.join(self.stem() + LOG)
+        self.folder.path.join(self.stem() + LOG)
     }
 }
 
@@ -100,7 +100,7 @@ impl Files {
             }
         };
         let (file, length) = open().or_else(|_| {
-            fs::create_dir_all(&self.folder)?;
+            self.folder.create()?;
             // Another run may have just made the folder, and its record.
             open().or_else(|cause| fs::remove_file(&path).map_err(|_| cause).and_then(|()| open()))
         })?;
@@ -115,7 +115,7 @@ impl Files {
     }
 
     fn path(&self, suffix: &str) -> PathBuf {
-        self.folder.join(format!("{}{suffix}", self.stem))
+        self.folder.path.join(format!("{}{suffix}", self.stem))
     }
 
     fn warn(&self, suffix: &str, cause: &io::Error) {
@@ -146,7 +146,7 @@ impl Files {
 
     /// A folder with room for as much output as the log takes.
     pub fn spill_folder(&self) -> Option<&Path> {
-        self.record.as_ref().map(|_| &*self.folder)
+        self.record.as_ref().map(|_| &*self.folder.path)
     }
 
     pub fn write_record(&mut self, record: &Record) {

@@ -1,11 +1,13 @@
 //! The record that each run leaves beside its log. Version 1; fields may be added, never changed.
 
 pub(crate) mod files;
+mod folder;
 pub(crate) mod log;
 mod names;
 
 use std::time::{Duration, SystemTime};
 
+pub(crate) use folder::Folder;
 pub use names::file_stem;
 use serde::{Deserialize, Serialize};
 

@@ -13,6 +13,19 @@ fn the_log_folder_comes_from_the_most_specific_setting() {
 }
 
 #[test]
+fn the_default_folder_is_hidden_from_git_if_we_created_it() {
+    let sandbox = Sandbox::new();
+    sandbox.run("LOG_DIR= t true").exits(0);
+    assert!(sandbox.has("rankshim-logs/t.log") && !sandbox.has("t.log"));
+    sandbox.sh("git init -q && git status --short -uall").exits(0).never_shows("rankshim-logs");
+    sandbox.sh("rm rankshim-logs/.gitignore; LOG_DIR= rankshim t true").exits(0);
+    sandbox.run("--log-dir chosen t true").exits(0);
+    sandbox.run("LOG_DIR= put_n1_w1_z1 true").exits(0);
+    assert!(sandbox.has("put_n1_w1_z1.log"));
+    sandbox.sh("find . -name .gitignore").prints_just("");
+}
+
+#[test]
 fn any_name_gets_its_own_log_inside_the_folder() {
     let sandbox = Sandbox::new();
     let long = "é".repeat(150);
