@@ -35,24 +35,24 @@ impl Bulk {
         self.length
     }
 
-    /// Offers the batch to `take`, which may splice it somewhere, and hands what that leaves to
-    /// `rest`, by way of `buffer`. The `last` taker uses the batch up.
-    pub fn pour<T>(
+    /// Copies the batch to one destination. `by_splice` may move some or all of it in the kernel,
+    /// and `by_write` gets the rest through `buffer`. The last destination empties the batch.
+    pub fn deliver<T>(
         &self,
         to: &mut T,
-        last: bool,
+        is_last: bool,
         buffer: &mut [u8],
-        take: impl FnOnce(&mut T, Splice) -> Option<usize>,
-        mut rest: impl FnMut(&mut T, &[u8]),
+        by_splice: impl FnOnce(&mut T, Splice) -> Option<usize>,
+        mut by_write: impl FnMut(&mut T, &[u8]),
     ) {
         // The two pipes are the same size and `copy` is empty, so the whole batch fits.
         let duplicate =
             || tee(&self.batch.0, &self.copy.1, self.length, SpliceFlags::NONBLOCK).unwrap_or(0);
         let (mut pipe, length) =
-            if last { (&self.batch.0, self.length) } else { (&self.copy.0, duplicate()) };
+            if is_last { (&self.batch.0, self.length) } else { (&self.copy.0, duplicate()) };
         let splice_all = |fd: BorrowedFd| {
             let mut moved = 0;
-            // It fails on a file opened for appending, for one; `rest` then takes over.
+            // It fails on a file opened for appending, for one; `by_write` then takes over.
             while moved < length
                 && let Ok(more @ 1..) =
                     splice(pipe, None, fd, None, length - moved, SpliceFlags::empty())
@@ -61,11 +61,11 @@ impl Bulk {
             }
             moved
         };
-        let mut left = length - take(to, &splice_all).unwrap_or(0);
+        let mut left = length - by_splice(to, &splice_all).unwrap_or(0);
         while left > 0
             && let Ok(read @ 1..) = pipe.read(buffer)
         {
-            rest(to, &buffer[..read]);
+            by_write(to, &buffer[..read]);
             left -= read;
         }
     }

@@ -96,7 +96,7 @@ impl<'a> Tee<'a> {
         self.streams.iter().flat_map(|stream| {
             let output = stream.pipe.as_ref().map(|pipe| PollFd::new(pipe, PollFlags::IN));
             let room =
-                stream.outlet.behind().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::OUT));
+                stream.outlet.fd_if_behind().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::OUT));
             output.into_iter().chain(room)
         })
     }
@@ -107,11 +107,16 @@ impl<'a> Tee<'a> {
         for index in 0..self.streams.len() {
             let stream = &mut self.streams[index];
             let output = stream.pipe.as_ref().and_then(|_| events.next()).filter(|e| !e.is_empty());
-            if stream.outlet.behind().and_then(|_| events.next()).is_some_and(|e| !e.is_empty()) {
+            if stream
+                .outlet
+                .fd_if_behind()
+                .and_then(|_| events.next())
+                .is_some_and(|e| !e.is_empty())
+            {
                 moved |= stream.outlet.catch_up();
             }
             match output {
-                Some(event) if event.contains(PollFlags::IN) => drop(self.pump(index)),
+                Some(event) if event.contains(PollFlags::IN) => drop(self.copy_some(index)),
                 Some(_) => stream.pipe = None,
                 None => {}
             }
@@ -123,9 +128,9 @@ impl<'a> Tee<'a> {
     /// Takes what the pipes hold now, and no more: a descendant may never stop writing.
     pub fn drain(&mut self) {
         for index in 0..self.streams.len() {
-            let mut waiting = self.waiting(index);
+            let mut waiting = self.unread_length(index);
             while waiting > 0 {
-                waiting = waiting.saturating_sub(self.pump(index).max(1));
+                waiting = waiting.saturating_sub(self.copy_some(index).max(1));
             }
             self.streams[index]
                 .lines
@@ -134,17 +139,17 @@ impl<'a> Tee<'a> {
         self.report_trouble();
     }
 
-    fn waiting(&self, index: usize) -> usize {
+    fn unread_length(&self, index: usize) -> usize {
         let pipe = self.streams[index].pipe.as_ref();
         pipe.and_then(|pipe| rustix::io::ioctl_fionread(pipe).ok()).unwrap_or(0) as usize
     }
 
-    /// Passes on some of what a pipe holds, which must be something, and says how much.
-    fn pump(&mut self, index: usize) -> usize {
+    /// Passes on some of what a pipe holds, and says how much. It blocks if the pipe is empty.
+    fn copy_some(&mut self, index: usize) -> usize {
         if self.buffer.is_empty() {
             self.buffer = vec![0; READ_SIZE];
         }
-        let in_bulk = if self.streams[index].is_heavy { self.pump_in_bulk(index) } else { 0 };
+        let in_bulk = if self.streams[index].is_heavy { self.copy_in_bulk(index) } else { 0 };
         let Self { streams, log, buffer, findings, plan, .. } = self;
         let stream = &mut streams[index];
         let room = &mut buffer[..if in_bulk > 0 { LEFT_TO_READ } else { READ_SIZE }];
@@ -175,15 +180,15 @@ impl<'a> Tee<'a> {
         in_bulk + length
     }
 
-    fn pump_in_bulk(&mut self, index: usize) -> usize {
-        let waiting = self.waiting(index).min(PIPE_SIZE);
+    fn copy_in_bulk(&mut self, index: usize) -> usize {
+        let waiting = self.unread_length(index).min(PIPE_SIZE);
         let Self { streams, log, buffer, findings, plan, bulk } = self;
         let Stream { pipe, outlet, lines, .. } = &mut streams[index];
         let (Some(bulk), Some(pipe), HEAVY..) = (bulk, pipe, waiting) else { return 0 };
         let length = bulk.load(pipe, waiting - LEFT_TO_READ);
         let is_watched = plan.watches_output();
-        bulk.pour(log, false, buffer, |log, splice| log.directly(length, splice), Log::write);
-        bulk.pour(
+        bulk.deliver(log, false, buffer, |log, splice| log.directly(length, splice), Log::write);
+        bulk.deliver(
             outlet,
             !is_watched,
             buffer,
@@ -194,7 +199,7 @@ impl<'a> Tee<'a> {
             let inspect = |lines: &mut Lines, bytes: &[u8]| {
                 lines.feed(bytes, |block| findings.inspect(block, &plan.output))
             };
-            bulk.pour(lines, true, buffer, |_, _| None, inspect);
+            bulk.deliver(lines, true, buffer, |_, _| None, inspect);
         }
         length
     }
@@ -253,7 +258,7 @@ impl<'a> Tee<'a> {
     }
 
     pub fn is_behind(&self) -> bool {
-        self.streams.iter().any(|stream| stream.outlet.behind().is_some())
+        self.streams.iter().any(|stream| stream.outlet.fd_if_behind().is_some())
     }
 
     pub fn has_writers(&self) -> bool {

@@ -27,7 +27,7 @@ enum State {
 
 pub struct Outlet<'a> {
     fd: BorrowedFd<'static>,
-    has_reader: bool,
+    may_block: bool,
     state: State,
     backlog: Option<Backlog>,
     spill_folder: Option<&'a Path>,
@@ -51,7 +51,7 @@ impl<'a> Outlet<'a> {
         let state = if held { State::Held } else { State::Open };
         Self {
             fd,
-            has_reader: !is_file,
+            may_block: !is_file,
             state,
             backlog: None,
             spill_folder,
@@ -62,27 +62,27 @@ impl<'a> Outlet<'a> {
 
     pub fn send(&mut self, mut bytes: &[u8]) {
         if let Some(written) = self.directly(|fd| rustix::io::write(fd, bytes)) {
-            bytes = &bytes[self.accept(written)..];
+            bytes = &bytes[self.length_written(written)..];
         }
         if !bytes.is_empty() && self.state != State::Closed {
             self.queue(bytes);
         }
     }
 
-    /// Runs a call that writes to the descriptor, unless what it writes would have to wait its turn.
+    /// Lets `write` use the descriptor, unless earlier output has yet to be shown.
     pub fn directly<T>(&self, write: impl FnOnce(BorrowedFd) -> T) -> Option<T> {
-        (self.state == State::Open && self.backlog.is_none()).then(|| self.briefly(write))
+        (self.state == State::Open && self.backlog.is_none()).then(|| self.with_time_limit(write))
     }
 
-    fn briefly<T>(&self, write: impl FnOnce(BorrowedFd) -> T) -> T {
-        if self.has_reader {
+    fn with_time_limit<T>(&self, write: impl FnOnce(BorrowedFd) -> T) -> T {
+        if self.may_block {
             sys::interrupt_after(PATIENCE, || write(self.fd))
         } else {
             write(self.fd)
         }
     }
 
-    fn accept(&mut self, written: rustix::io::Result<usize>) -> usize {
+    fn length_written(&mut self, written: rustix::io::Result<usize>) -> usize {
         match written {
             Ok(length) => return length,
             Err(Errno::INTR | Errno::AGAIN) => {}
@@ -114,7 +114,7 @@ impl<'a> Outlet<'a> {
     }
 
     /// The descriptor, if there is a backlog to write to it.
-    pub fn behind(&self) -> Option<BorrowedFd<'static>> {
+    pub fn fd_if_behind(&self) -> Option<BorrowedFd<'static>> {
         (self.state == State::Open && self.backlog.is_some()).then_some(self.fd)
     }
 
@@ -130,7 +130,8 @@ impl<'a> Outlet<'a> {
         if length == 0 {
             return false;
         }
-        let written = self.accept(self.briefly(|fd| rustix::io::write(fd, &chunk[..length])));
+        let written =
+            self.length_written(self.with_time_limit(|fd| rustix::io::write(fd, &chunk[..length])));
         backlog.sent += written as u64;
         if self.state != State::Closed && (written < length || length == chunk.len()) {
             self.backlog = Some(backlog);
