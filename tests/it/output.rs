@@ -1,6 +1,8 @@
 use std::io::Read;
 
-use crate::support::{Sandbox, await_that, finish};
+use rustix::process::Signal;
+
+use crate::support::{Sandbox, await_that, finish, signal};
 
 const BOTH: &str = "sh -c 'for n in 1 2 3; do echo out $n; echo err $n >&2; done'";
 
@@ -70,4 +72,71 @@ fn a_stalled_reader_holds_up_neither_the_test_nor_the_deadline() {
     let mut unread = sandbox.start("--timeout 3 t seq 500000");
     unread.wait().unwrap();
     finish(unread).exits(0).says("the output is cut short");
+}
+
+const MIB: u64 = 1 << 20;
+
+fn log_length(sandbox: &Sandbox) -> u64 {
+    sandbox.path("t.log").metadata().map_or(0, |log| log.len())
+}
+
+/// Waits until a test that floods an unread stdout has filled the backlog.
+fn await_full_backlog(sandbox: &Sandbox) {
+    await_that("a full backlog", || log_length(sandbox) >= 64 * MIB);
+    // Time enough to run far past the limit, were there none.
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    assert!(log_length(sandbox) < 68 * MIB);
+}
+
+#[test]
+fn past_the_backlogs_limit_the_test_waits_and_nothing_is_lost() {
+    let sandbox = Sandbox::new();
+    let script = "rankshim t seq 15000000 | { until [ -e go ]; do sleep 0.05; done; cksum; }";
+    let child = sandbox.command("sh").args(["-c", script]).spawn().unwrap();
+    await_full_backlog(&sandbox);
+    assert_eq!(sandbox.verdict("t"), "running");
+    sandbox.write("go", "");
+    finish(child).warns(0).prints_just(sandbox.sh("seq 15000000 | cksum").out.trim_end());
+    assert_eq!(sandbox.verdict("t"), "passed");
+}
+
+#[test]
+fn a_full_backlog_holds_up_neither_the_other_stream_nor_the_ending() {
+    for (ending, verdict, words) in
+        [(Signal::VTALARM, "timeout", "still alive"), (Signal::TERM, "cancelled", "SIGTERM")]
+    {
+        let sandbox = Sandbox::new();
+        sandbox.script("flood", "(until [ -e go ]; do sleep 0.05; done; echo aside >&2) & yes");
+        let stderr = std::fs::File::create(sandbox.path("err")).unwrap();
+        let mut unread = sandbox.shim("t ./flood").stderr(stderr).spawn().unwrap();
+        await_full_backlog(&sandbox);
+        sandbox.write("go", "");
+        await_that("the other stream", || sandbox.read("err").contains("aside"));
+        signal(&unread, ending);
+        await_that("the end", || unread.try_wait().unwrap().is_some());
+        assert_eq!(sandbox.verdict("t"), verdict);
+        assert!(sandbox.read("err").contains(words));
+        assert_eq!(sandbox.survivors(), []);
+    }
+}
+
+#[test]
+fn with_no_room_for_a_backlog_the_test_waits_and_nothing_is_lost() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .sh("ulimit -f 1000; rankshim t seq 2000000 | { sleep 1; cksum; }")
+        .never_shows("the output is cut short")
+        .prints_just(sandbox.sh("seq 2000000 | cksum").out.trim_end());
+}
+
+#[test]
+fn held_output_keeps_its_start_and_its_end_and_says_what_it_dropped() {
+    let sandbox = Sandbox::new();
+    sandbox.script("flood", "echo first; head -c 300M /dev/zero; echo last; false");
+    let ran = sandbox.sh("rankshim --quiet t ./flood > out; tr -d '\\0' < out");
+    let kept = sandbox.path("out").metadata().unwrap().len() - ran.out.len() as u64;
+    assert!((240 * MIB..=256 * MIB).contains(&kept), "{kept}");
+    let dropped = 300 * MIB - kept;
+    ran.prints_just(&format!("first\n\n[rankshim: {dropped} bytes dropped here]\nlast"))
+        .says(&format!("{dropped} bytes of its middle"));
 }

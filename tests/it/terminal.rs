@@ -5,8 +5,9 @@ use std::io::{Read, Write};
 use std::process::Child;
 
 use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 
-use crate::support::{Sandbox, await_that};
+use crate::support::{MPIS, Sandbox, await_that};
 
 struct Terminal {
     master: File,
@@ -44,6 +45,14 @@ impl Terminal {
             self.screen.contains(text)
         });
         self.screen = self.screen.split_once(text).unwrap().1.into();
+    }
+
+    fn resize(&self, ws_row: u16, ws_col: u16) {
+        tcsetwinsize(&self.master, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
+    }
+
+    fn has_mode(&self, mode: LocalModes) -> bool {
+        tcgetattr(&self.master).unwrap().local_modes.contains(mode)
     }
 }
 
@@ -93,4 +102,105 @@ fn a_debugger_gets_the_terminal_and_no_deadline() {
     terminal.answers("\x03", "Quit");
     terminal.answers("quit\n", "prompt> ");
     assert_eq!(sandbox.verdict("t"), "passed");
+}
+
+/// The log without the command at its head.
+fn logged(sandbox: &Sandbox) -> String {
+    sandbox.read("t.log").split_once('\n').unwrap().1.into()
+}
+
+#[test]
+fn a_line_printed_before_a_crash_is_shown_and_logged() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("crash.c", "#include <stdio.h>\nint main() { puts(\"so far\"); __builtin_trap(); }");
+    sandbox.sh("cc -o crash crash.c").exits(0);
+    let mut terminal = Terminal::open(&sandbox);
+    for flags in ["", "--quiet"] {
+        terminal.answers(&format!("rankshim {flags} t ./crash\n"), "so far\r\n");
+        terminal.answers("", "prompt> ");
+        assert_eq!(logged(&sandbox), "so far\n");
+    }
+}
+
+#[test]
+fn each_stream_is_a_terminal_only_if_ours_is() {
+    let sandbox = Sandbox::new();
+    sandbox.script(
+        "which",
+        "[ -t 1 ] && out=out; [ -t 2 ] && err=err; echo \"[$out$err]\" > /dev/tty",
+    );
+    let mut terminal = Terminal::open(&sandbox);
+    terminal.answers("rankshim t ./which\n", "[outerr]");
+    terminal.answers("rankshim t ./which > file\n", "[err]");
+    terminal.answers("rankshim t ./which 2> file\n", "[out]");
+    terminal.answers("rankshim t ./which 2>&1 | cat\n", "[]");
+}
+
+#[test]
+fn the_log_and_the_rules_get_every_byte_as_it_was_written() {
+    let mut sandbox = Sandbox::new();
+    sandbox.rules("[[rule]]\nfail_on_output = '^last$'");
+    let lines = (0..30_000).map(|number| format!("{number}{}\n", "\r".repeat(number % 3)));
+    let data = lines.collect::<String>() + "last\n";
+    sandbox.write("data", &data);
+    let mut terminal = Terminal::open(&sandbox);
+    for _ in 0..5 {
+        terminal.answers("rankshim t cat data; echo status $?\n", "\n29997\r\n29998\r\r\n");
+        terminal.answers("", "status 1");
+        assert!(logged(&sandbox) == data);
+    }
+}
+
+#[test]
+fn the_window_size_is_passed_on() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .script("size", "trap 'stty size <&1' WINCH; stty size <&1; while :; do sleep 0.01; done");
+    let mut terminal = Terminal::open(&sandbox);
+    terminal.resize(31, 97);
+    terminal.answers("rankshim t ./size\n", "31 97");
+    terminal.resize(45, 133);
+    terminal.answers("", "45 133");
+}
+
+#[test]
+fn modes_set_through_stdout_reach_the_keyboard_and_outlast_ctrl_z() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .script("key", "stty -icanon -echo <&1; echo \"got $(head -c 1)\"; stty icanon echo <&1");
+    let mut terminal = Terminal::open(&sandbox);
+    terminal.answers("rankshim t ./key\n", "Test: t");
+    await_that("the test's modes", || !terminal.has_mode(LocalModes::ICANON));
+    terminal.answers("\x1a", "Stopped");
+    terminal.answers("sleep 0.5; echo sl''ept\n", "slept");
+    assert!(terminal.has_mode(LocalModes::ICANON));
+    terminal.answers("fg\n", "./key");
+    await_that("the test's modes again", || !terminal.has_mode(LocalModes::ICANON));
+    terminal.answers("x", "got x");
+    terminal.answers("", "prompt> ");
+    assert!(terminal.has_mode(LocalModes::ICANON | LocalModes::ECHO));
+}
+
+#[test]
+fn a_rank_can_prompt_and_be_interrupted() {
+    for mpi in MPIS {
+        let sandbox = Sandbox::new();
+        sandbox.script("ask", "printf 'name? '; read name; echo \"hello $name\"; sleep 1000");
+        let mut terminal = Terminal::open(&sandbox);
+        terminal.answers(&format!("rankshim t mpirun.{mpi} -n 1 ./ask\n"), "name? ");
+        terminal.answers("you\n", "hello you");
+        terminal.answers("\x03", "cancelled by SIGINT");
+        assert!(logged(&sandbox).starts_with("name? hello you\n"));
+    }
+}
+
+#[test]
+fn pipes_serve_where_no_pseudo_terminal_can_be_had() {
+    let sandbox = Sandbox::new();
+    sandbox.script("test", "[ -p /dev/stdout ] && echo on a pipe");
+    sandbox.script("confined", "mount --bind /dev/null /dev/ptmx && exec rankshim t ./test");
+    let mut terminal = Terminal::open(&sandbox);
+    terminal.answers("unshare -Urm ./confined\n", "on a pipe");
+    terminal.answers("", "prompt> ");
 }

@@ -1,14 +1,19 @@
 //! The test's output on its way to the log, to our own streams and past the output rules.
 
+mod backlog;
 mod bulk;
 mod outlet;
+mod pty;
+mod stream;
 
 use std::fmt::Display;
-use std::io::{self, PipeReader, PipeWriter, Read};
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
-use rustix::fs::{FileType, fstat};
+use rustix::fs::{Stat, fstat};
+use rustix::pipe::fcntl_setpipe_size;
 use rustix::stdio::{stderr, stdout};
 
 use crate::base::console;
@@ -17,7 +22,8 @@ use crate::record::files::Files;
 use crate::record::log::Log;
 use crate::verdict::{Findings, Lines};
 use bulk::{Bulk, PIPE_SIZE};
-use outlet::Outlet;
+use outlet::{Kind, Outlet};
+use stream::{Event, Source, Stream};
 
 /// After this much output, a writer of small pieces gets a larger pipe and a moment to fill it,
 /// since waking us for each piece would slow it more than the writing does.
@@ -30,16 +36,6 @@ const HEAVY: usize = 64 << 10;
 const LEFT_TO_READ: usize = 4096;
 /// Small enough to stay in the CPU's cache between the read and the writes.
 const READ_SIZE: usize = 128 << 10;
-
-struct Stream<'a> {
-    /// `None` once it has ended.
-    pipe: Option<PipeReader>,
-    outlet: Outlet<'a>,
-    lines: Lines,
-    length: usize,
-    is_heavy: bool,
-    is_mid_line: bool,
-}
 
 pub struct Tee<'a> {
     /// Standard output and error, or one stream for both where they lead to the same file, since
@@ -54,83 +50,63 @@ pub struct Tee<'a> {
 
 impl<'a> Tee<'a> {
     pub fn new(files: &'a Files, plan: &'a Plan, held: bool) -> Self {
-        let [out, err] = [stdout(), stderr()].map(|fd| (fd, fstat(fd).ok()));
-        let identity =
-            |(_, stat): (_, Option<rustix::fs::Stat>)| stat.map(|stat| (stat.st_dev, stat.st_ino));
-        let ends = if identity(out) == identity(err) { &[out][..] } else { &[out, err] };
-        let streams = ends.iter().map(|(fd, stat)| {
-            let is_file = stat.is_some_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file());
-            let outlet = Outlet::new(*fd, is_file, held, files.spill_folder());
-            Stream {
-                pipe: None,
-                outlet,
-                lines: Lines::default(),
-                length: 0,
-                is_heavy: false,
-                is_mid_line: false,
-            }
-        });
-        let log = Log::default();
-        Self {
-            streams: streams.collect(),
-            log,
-            plan,
-            buffer: Vec::new(),
-            bulk: None,
-            findings: Findings::default(),
-        }
+        let stream = |fd: BorrowedFd<'static>, stat: Option<Stat>| {
+            let kind = stat.map_or(Kind::Other, |stat| Kind::of(fd, &stat));
+            Stream::new(Outlet::new(fd, kind, held, files.spill_folder()))
+        };
+        let identity = |stat: Option<Stat>| stat.map(|stat| (stat.st_dev, stat.st_ino));
+        let (out, err) = (fstat(stdout()).ok(), fstat(stderr()).ok());
+        let streams = if identity(out) == identity(err) {
+            vec![stream(stdout(), out)]
+        } else {
+            vec![stream(stdout(), out), stream(stderr(), err)]
+        };
+        let (log, findings) = (Log::default(), Findings::default());
+        Self { streams, log, plan, buffer: Vec::new(), bulk: None, findings }
     }
 
-    /// Opens the pipes. The first is for the test's stdout and the last for its stderr.
-    pub fn connect(&mut self) -> io::Result<Vec<PipeWriter>> {
-        let connect = |stream: &mut Stream| {
-            let (reader, writer) = io::pipe()?;
-            stream.pipe = Some(reader);
-            Ok(writer)
-        };
-        self.streams.iter_mut().map(connect).collect()
+    /// Opens what the test writes to: the first is its stdout and the last its stderr. Call this
+    /// before leaving the caller's process group.
+    pub fn connect(&mut self) -> io::Result<Vec<OwnedFd>> {
+        self.streams.iter_mut().map(Stream::connect).collect()
     }
 
     /// What to poll for; [`Self::serve`] takes the results in the same order.
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
-        self.streams.iter().flat_map(|stream| {
-            let output = stream.pipe.as_ref().map(|pipe| PollFd::new(pipe, PollFlags::IN));
-            let room =
-                stream.outlet.fd_if_behind().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::OUT));
-            output.into_iter().chain(room)
-        })
+        self.streams.iter().flat_map(Stream::interests).flatten().map(|(_, fd)| fd)
     }
 
     /// Returns whether a reader that was behind has moved on.
-    pub fn serve(&mut self, events: &mut impl Iterator<Item = PollFlags>) -> bool {
+    pub fn serve(&mut self, results: &mut impl Iterator<Item = PollFlags>) -> bool {
         let mut moved = false;
         for index in 0..self.streams.len() {
-            let stream = &mut self.streams[index];
-            let output = stream.pipe.as_ref().and_then(|_| events.next()).filter(|e| !e.is_empty());
-            if stream
-                .outlet
-                .fd_if_behind()
-                .and_then(|_| events.next())
-                .is_some_and(|e| !e.is_empty())
-            {
-                moved |= stream.outlet.catch_up();
-            }
-            match output {
-                Some(event) if event.contains(PollFlags::IN) => drop(self.copy_some(index)),
-                Some(_) => stream.pipe = None,
-                None => {}
+            let polled = self.streams[index].interests().map(|interest| Some(interest?.0));
+            for (event, result) in polled.into_iter().flatten().zip(&mut *results) {
+                let stream = &mut self.streams[index];
+                match (event, &mut stream.source) {
+                    _ if result.is_empty() => {}
+                    (Event::RoomInOutlet, _) => moved |= stream.outlet.catch_up(),
+                    (Event::PtySyncDue, Source::Pty(pty)) => pty.sync(),
+                    (Event::Output, Source::Pipe(_)) if !result.contains(PollFlags::IN) => {
+                        stream.source = Source::Closed;
+                    }
+                    _ => drop(self.copy_some(index)),
+                }
             }
         }
         self.report_trouble();
         moved
     }
 
-    /// Takes what the pipes hold now, and no more: a descendant may never stop writing.
+    /// Takes what the test has written by now, and no more: a descendant may never stop writing.
     pub fn drain(&mut self) {
         for index in 0..self.streams.len() {
-            let mut waiting = self.unread_length(index);
-            while waiting > 0 {
-                waiting = waiting.saturating_sub(self.copy_some(index).max(1));
+            if matches!(self.streams[index].source, Source::Pty(_)) {
+                self.copy_some(index);
+            }
+            let mut left = self.streams[index].length_in_pipe();
+            while left > 0 {
+                left = left.saturating_sub(self.copy_some(index).max(1));
             }
             self.streams[index]
                 .lines
@@ -139,12 +115,7 @@ impl<'a> Tee<'a> {
         self.report_trouble();
     }
 
-    fn unread_length(&self, index: usize) -> usize {
-        let pipe = self.streams[index].pipe.as_ref();
-        pipe.and_then(|pipe| rustix::io::ioctl_fionread(pipe).ok()).unwrap_or(0) as usize
-    }
-
-    /// Passes on some of what a pipe holds, and says how much. It blocks if the pipe is empty.
+    /// Passes on some output, and says how much. It blocks if the source is a pipe that is empty.
     fn copy_some(&mut self, index: usize) -> usize {
         if self.buffer.is_empty() {
             self.buffer = vec![0; READ_SIZE];
@@ -153,9 +124,7 @@ impl<'a> Tee<'a> {
         let Self { streams, log, buffer, findings, plan, .. } = self;
         let stream = &mut streams[index];
         let room = &mut buffer[..if in_bulk > 0 { LEFT_TO_READ } else { READ_SIZE }];
-        let Some(Ok(length @ 1..)) = stream.pipe.as_mut().map(|pipe| pipe.read(room)) else {
-            return in_bulk;
-        };
+        let length @ 1.. = stream.read(room) else { return in_bulk };
         let bytes = &room[..length];
         log.write(bytes);
         stream.outlet.send(bytes);
@@ -164,16 +133,15 @@ impl<'a> Tee<'a> {
         if plan.watches_output() {
             stream.lines.feed(bytes, |lines| findings.inspect(lines, &plan.output));
         }
-        let enlarge =
-            |size| stream.pipe.as_ref().map(|pipe| rustix::pipe::fcntl_setpipe_size(pipe, size));
         let was_chatty = stream.length >= CHATTY;
         stream.length = stream.length.saturating_add(length);
+        let Source::Pipe(pipe) = &stream.source else { return length };
         if length >= HEAVY && !stream.is_heavy {
-            enlarge(PIPE_SIZE);
+            let _ = fcntl_setpipe_size(pipe, PIPE_SIZE);
             stream.is_heavy = true;
             self.bulk = self.bulk.take().or_else(|| Bulk::new().ok());
         } else if stream.length >= CHATTY && !was_chatty {
-            enlarge(2 * READ_SIZE);
+            let _ = fcntl_setpipe_size(pipe, 2 * READ_SIZE);
         } else if was_chatty && in_bulk + length < HEAVY / 2 {
             std::thread::sleep(GATHERING);
         }
@@ -181,10 +149,10 @@ impl<'a> Tee<'a> {
     }
 
     fn copy_in_bulk(&mut self, index: usize) -> usize {
-        let waiting = self.unread_length(index).min(PIPE_SIZE);
+        let waiting = self.streams[index].length_in_pipe().min(PIPE_SIZE);
         let Self { streams, log, buffer, findings, plan, bulk } = self;
-        let Stream { pipe, outlet, lines, .. } = &mut streams[index];
-        let (Some(bulk), Some(pipe), HEAVY..) = (bulk, pipe, waiting) else { return 0 };
+        let Stream { source, outlet, lines, .. } = &mut streams[index];
+        let (Some(bulk), Source::Pipe(pipe), HEAVY..) = (bulk, source, waiting) else { return 0 };
         let length = bulk.load(pipe, waiting - LEFT_TO_READ);
         let is_watched = plan.watches_output();
         bulk.deliver(log, false, buffer, |log, splice| log.directly(length, splice), Log::write);
@@ -212,13 +180,12 @@ impl<'a> Tee<'a> {
     }
 
     fn report_trouble(&mut self) {
-        let troubles = [
-            ("the log", self.log.take_trouble()),
-            ("the output", self.streams.iter_mut().find_map(|stream| stream.outlet.take_trouble())),
-        ];
-        for (what, cause) in troubles {
-            if let Some(cause) = cause {
-                self.say(format_args!("rankshim: warning: {what} is cut short: {cause}"));
+        if let Some(cause) = self.log.take_trouble() {
+            self.say(format_args!("rankshim: warning: the log is cut short: {cause}"));
+        }
+        for index in 0..self.streams.len() {
+            if let Some(cause) = self.streams[index].outlet.take_trouble() {
+                self.say(format_args!("rankshim: warning: the output is cut short: {cause}"));
             }
         }
     }
@@ -238,6 +205,7 @@ impl<'a> Tee<'a> {
 
     pub fn release(&mut self) {
         self.streams.iter_mut().for_each(|stream| stream.outlet.release());
+        self.report_trouble();
     }
 
     pub fn discard_held(&mut self) {
@@ -261,7 +229,12 @@ impl<'a> Tee<'a> {
         self.streams.iter().any(|stream| stream.outlet.fd_if_behind().is_some())
     }
 
+    /// Whether output is left unread because a reader is too far behind, so that its writers wait.
+    pub fn is_waiting_for_reader(&self) -> bool {
+        self.streams.iter().any(|stream| stream.has_writers() && stream.outlet.is_full())
+    }
+
     pub fn has_writers(&self) -> bool {
-        self.streams.iter().any(|stream| stream.pipe.is_some())
+        self.streams.iter().any(Stream::has_writers)
     }
 }

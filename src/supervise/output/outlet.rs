@@ -1,21 +1,51 @@
-//! Our stdout or stderr, as a destination that can never hold up the test or its deadline.
+//! Our stdout or stderr, as a destination that can never hold up the watchdog.
 //!
 //! The descriptor is shared with others and must stay blocking, so a timer cuts a slow write short.
-//! What the reader has not taken waits in a backlog, which moves to disk when it grows.
+//! What the reader has not taken waits in a backlog.
 
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::time::Duration;
 
+use rustix::fs::{FileType, Stat, major};
 use rustix::io::Errno;
-use tempfile::SpooledTempFile;
+use rustix::termios::isatty;
 
+use super::backlog::Backlog;
 use crate::base::sys;
 
 /// A reader that takes a write within this time sets the test's pace, as it would without us.
 const PATIENCE: Duration = Duration::from_millis(50);
-const BACKLOG_IN_MEMORY: usize = 256 << 10;
+/// How far the test may get ahead of a reader before it has to wait.
+const BACKLOG_LIMIT: u64 = 64 << 20;
+/// A person would have to sit through the whole backlog, even after Ctrl-C.
+const TERMINAL_BACKLOG_LIMIT: u64 = 64 << 10;
+/// Held output has no reader to wait for, so past this it loses its middle.
+const HELD_LIMIT_MIB: u64 = 256;
+
+/// What the descriptor leads to.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    File,
+    Terminal,
+    /// A pipe, a socket or a device.
+    Other,
+}
+
+impl Kind {
+    pub fn of(fd: BorrowedFd, stat: &Stat) -> Self {
+        /// The major number of /dev/null, which we spare the question whether it is a terminal.
+        const MEMORY_DEVICES: u32 = 1;
+        match FileType::from_raw_mode(stat.st_mode) {
+            FileType::RegularFile => Self::File,
+            FileType::CharacterDevice if major(stat.st_rdev) != MEMORY_DEVICES && isatty(fd) => {
+                Self::Terminal
+            }
+            _ => Self::Other,
+        }
+    }
+}
 
 #[derive(PartialEq)]
 enum State {
@@ -27,58 +57,55 @@ enum State {
 
 pub struct Outlet<'a> {
     fd: BorrowedFd<'static>,
-    may_block: bool,
+    kind: Kind,
     state: State,
-    backlog: Option<Backlog>,
-    spill_folder: Option<&'a Path>,
+    backlog: Backlog<'a>,
     /// Why output was lost, if not because the reader left.
-    trouble: Option<io::Error>,
-    has_complained: bool,
-}
-
-struct Backlog {
-    bytes: SpooledTempFile,
-    sent: u64,
+    trouble: Option<String>,
 }
 
 impl<'a> Outlet<'a> {
     pub fn new(
         fd: BorrowedFd<'static>,
-        is_file: bool,
+        kind: Kind,
         held: bool,
         spill_folder: Option<&'a Path>,
     ) -> Self {
         let state = if held { State::Held } else { State::Open };
-        Self {
-            fd,
-            may_block: !is_file,
-            state,
-            backlog: None,
-            spill_folder,
-            trouble: None,
-            has_complained: false,
-        }
+        Self { fd, kind, state, backlog: Backlog::new(spill_folder), trouble: None }
     }
 
+    pub fn terminal(&self) -> Option<BorrowedFd<'static>> {
+        (self.kind == Kind::Terminal).then_some(self.fd)
+    }
+
+    /// Takes `bytes` even when full, so that our own lines and the test's last ones are not lost.
     pub fn send(&mut self, mut bytes: &[u8]) {
         if let Some(written) = self.directly(|fd| rustix::io::write(fd, bytes)) {
             bytes = &bytes[self.length_written(written)..];
         }
-        if !bytes.is_empty() && self.state != State::Closed {
-            self.queue(bytes);
+        if bytes.is_empty() || self.state == State::Closed {
+            return;
+        }
+        self.backlog.push(bytes);
+        if self.is_held() {
+            self.backlog.drop_middle(HELD_LIMIT_MIB << 20);
+            // With no room to keep it, showing it now is the only way not to lose it.
+            if self.backlog.is_out_of_room() {
+                self.release();
+            }
         }
     }
 
     /// Lets `write` use the descriptor, unless earlier output has yet to be shown.
     pub fn directly<T>(&self, write: impl FnOnce(BorrowedFd) -> T) -> Option<T> {
-        (self.state == State::Open && self.backlog.is_none()).then(|| self.with_time_limit(write))
+        (self.state == State::Open && self.backlog.is_empty()).then(|| self.with_time_limit(write))
     }
 
     fn with_time_limit<T>(&self, write: impl FnOnce(BorrowedFd) -> T) -> T {
-        if self.may_block {
-            sys::interrupt_after(PATIENCE, || write(self.fd))
-        } else {
-            write(self.fd)
+        match self.kind {
+            Kind::File => write(self.fd),
+            _ => sys::interrupt_after(PATIENCE, || write(self.fd)),
         }
     }
 
@@ -92,50 +119,24 @@ impl<'a> Outlet<'a> {
         0
     }
 
-    fn queue(&mut self, bytes: &[u8]) {
-        let backlog = self.backlog.get_or_insert_with(|| {
-            // The log's folder, because /tmp is often memory.
-            let folder = self.spill_folder.filter(|folder| folder.exists());
-            let folder = folder.map_or_else(std::env::temp_dir, Path::to_owned);
-            Backlog { bytes: SpooledTempFile::new_in(BACKLOG_IN_MEMORY, folder), sent: 0 }
-        });
-        let end = backlog.bytes.seek(SeekFrom::End(0)).unwrap_or(0);
-        if let Err(cause) = backlog.bytes.write_all(bytes) {
-            let _ = backlog.bytes.set_len(end);
-            // With no room to keep it, showing it now is the only way not to lose it.
-            self.release();
-            while self.catch_up() {}
-            if self.backlog.is_some() {
-                self.trouble.get_or_insert(cause);
-            } else {
-                bytes.chunks(BACKLOG_IN_MEMORY).for_each(|piece| self.send(piece));
-            }
-        }
-    }
-
     /// The descriptor, if there is a backlog to write to it.
     pub fn fd_if_behind(&self) -> Option<BorrowedFd<'static>> {
-        (self.state == State::Open && self.backlog.is_some()).then_some(self.fd)
+        (self.state == State::Open && !self.backlog.is_empty()).then_some(self.fd)
+    }
+
+    /// Whether the test must wait until the reader has taken some of the backlog.
+    pub fn is_full(&self) -> bool {
+        let limit =
+            if self.kind == Kind::Terminal { TERMINAL_BACKLOG_LIMIT } else { BACKLOG_LIMIT };
+        self.state == State::Open
+            && (self.backlog.length() >= limit || self.backlog.is_out_of_room())
     }
 
     /// Writes some of the backlog, and says whether the reader took any.
     pub fn catch_up(&mut self) -> bool {
-        let Some(mut backlog) = self.backlog.take() else { return false };
-        let mut chunk = vec![0; 64 << 10];
-        let read = backlog
-            .bytes
-            .seek(SeekFrom::Start(backlog.sent))
-            .and_then(|_| backlog.bytes.read(&mut chunk));
-        let length = read.map_err(|cause| self.fail(cause)).unwrap_or(0);
-        if length == 0 {
-            return false;
-        }
-        let written =
-            self.length_written(self.with_time_limit(|fd| rustix::io::write(fd, &chunk[..length])));
-        backlog.sent += written as u64;
-        if self.state != State::Closed && (written < length || length == chunk.len()) {
-            self.backlog = Some(backlog);
-        }
+        let Ok(bytes) = self.backlog.peek().map_err(|cause| self.fail(cause)) else { return false };
+        let written = self.length_written(self.with_time_limit(|fd| rustix::io::write(fd, &bytes)));
+        self.backlog.consume(written);
         written > 0
     }
 
@@ -143,31 +144,39 @@ impl<'a> Outlet<'a> {
         self.state == State::Held
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.state == State::Closed
+    }
+
     /// Shows what was held, and what follows.
     pub fn release(&mut self) {
         if self.is_held() {
             self.state = State::Open;
+            self.trouble = self.backlog.mark_gap().map(|dropped| {
+                format!("only {HELD_LIMIT_MIB} MiB can be held, so {dropped} bytes of its middle were dropped")
+            });
         }
     }
 
     /// Forgets what was held, and shows what follows.
     pub fn discard_held(&mut self) {
         if self.is_held() {
-            (self.state, self.backlog) = (State::Open, None);
+            self.state = State::Open;
+            self.backlog.clear();
         }
     }
 
     pub fn close(&mut self) {
-        (self.state, self.backlog) = (State::Closed, None);
+        self.state = State::Closed;
+        self.backlog.clear();
     }
 
-    /// The first cause of lost output, once.
-    pub fn take_trouble(&mut self) -> Option<io::Error> {
-        self.trouble.take().filter(|_| !std::mem::replace(&mut self.has_complained, true))
+    pub fn take_trouble(&mut self) -> Option<String> {
+        self.trouble.take()
     }
 
     fn fail(&mut self, cause: io::Error) {
         self.close();
-        self.trouble = Some(cause);
+        self.trouble = Some(cause.to_string());
     }
 }
