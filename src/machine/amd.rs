@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::sysroot::Sysroot;
-use super::{Device, Driver, Gpus, Scan, Seat, Variables, mask, until_bad_or_repeated};
+use super::{Device, Driver, Gpus, Scan, Variables, VisibleDevice, mask, until_bad_or_repeated};
 use crate::base::env::Env;
 use crate::base::text;
 
@@ -53,7 +53,7 @@ impl Driver for Amd {
         scan
     }
 
-    fn visible(&self, devices: &[Device], env: &Env) -> Vec<Seat> {
+    fn visible(&self, devices: &[Device], env: &Env) -> Vec<VisibleDevice> {
         let left = match mask(env, ROCR) {
             Some(list) => until_bad_or_repeated(list.split(',').map(|e| rocr_entry(e, devices))),
             None => (0..devices.len()).collect(),
@@ -67,16 +67,19 @@ impl Driver for Amd {
                 }
             }
         }
-        positions.into_iter().map(|at| Seat { index: left[at], entry: at.to_string() }).collect()
+        positions
+            .into_iter()
+            .map(|at| VisibleDevice { index: left[at], entry: at.to_string() })
+            .collect()
     }
 
-    fn confine(&self, _: &Gpus, seats: &[&Seat], env: &Env) -> Variables {
+    fn confine(&self, _: &Gpus, chosen: &[&VisibleDevice], env: &Env) -> Variables {
         // A caller's own HIP mask counts within what ROCr leaves, so that one has to be narrowed.
         if let Some(name) = [HIP, CUDA].into_iter().find(|name| env.raw(name).is_some()) {
-            return vec![(name, Seat::mask(seats))];
+            return vec![(name, VisibleDevice::mask(chosen))];
         }
         // ROCr's confines OpenCL too, and a binder script can replace it or count within it.
-        vec![(ROCR, text::join(seats.iter().map(|seat| seat.index), ","))]
+        vec![(ROCR, text::join(chosen.iter().map(|visible| visible.index), ","))]
     }
 
     fn reorders(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Denied, Device, Driver, Scan, Seat, Sysroot, Variables, Vendor, mask};
+use super::{Denied, Device, Driver, Scan, Sysroot, Variables, Vendor, VisibleDevice, mask};
 use crate::base::env::Env;
 
 /// The accelerators of the vendor that counts.
@@ -10,7 +10,7 @@ pub struct Gpus {
     pub vendor: Option<Vendor>,
     /// Those that could be used were there no mask.
     pub devices: Vec<Device>,
-    pub visible: Vec<Seat>,
+    pub visible: Vec<VisibleDevice>,
     pub simulated: bool,
     uncertain: bool,
     pub denied: Vec<Denied>,
@@ -54,7 +54,7 @@ impl Gpus {
 
     /// The smallest among the visible devices.
     pub fn memory_mib(&self) -> Option<u64> {
-        self.visible.iter().map(|seat| self.memory_mib_of(seat.index)).min()?
+        self.visible.iter().map(|visible| self.memory_mib_of(visible.index)).min()?
     }
 
     pub fn memory_mib_of(&self, index: usize) -> Option<u64> {
@@ -86,13 +86,14 @@ impl Gpus {
     }
 
     fn are_alike(&self) -> bool {
-        let mut kinds = self.visible.iter().map(|seat| Some(self.driver()?.kind(self, seat.index)));
+        let mut kinds =
+            self.visible.iter().map(|visible| Some(self.driver()?.kind(self, visible.index)));
         kinds.next().is_none_or(|first| kinds.all(|kind| kind == first))
     }
 
     /// The variables under which a child sees these positions of `visible`, in this order.
     pub fn confine(&self, positions: &[usize], env: &Env) -> Variables {
-        let seats: Vec<_> = positions.iter().map(|position| &self.visible[*position]).collect();
-        self.driver().map_or_else(Vec::new, |driver| driver.confine(self, &seats, env))
+        let chosen: Vec<_> = positions.iter().map(|position| &self.visible[*position]).collect();
+        self.driver().map_or_else(Vec::new, |driver| driver.confine(self, &chosen, env))
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::sysroot::{Sysroot, row_for};
-use super::{Device, Driver, Gpus, Scan, Seat, Variables, leading_integer};
+use super::{Device, Driver, Gpus, Scan, Variables, VisibleDevice, leading_integer};
 use crate::base::env::Env;
 
 const MASK: &str = "ZE_AFFINITY_MASK";
@@ -38,15 +38,15 @@ impl Driver for Intel {
         scan
     }
 
-    fn visible(&self, devices: &[Device], env: &Env) -> Vec<Seat> {
-        let Some(list) = env.text(MASK) else { return Seat::all(devices.len()) };
+    fn visible(&self, devices: &[Device], env: &Env) -> Vec<VisibleDevice> {
+        let Some(list) = env.text(MASK) else { return VisibleDevice::all(devices.len()) };
         let numbers =
             |entry: &str| entry.split('.').map(leading_integer).collect::<Option<Vec<_>>>();
         let entries = list.split(',').filter(|entry| !entry.is_empty()).map(numbers);
         // The runtime throws on text that is no number.
         let entries = entries.collect::<Option<Vec<_>>>().unwrap_or_default();
         let flat = is_flat(devices, env);
-        let seat = |(index, device): (usize, &Device)| {
+        let visible = |(index, device): (usize, &Device)| {
             let naming = entries.iter().filter_map(|entry| match entry[..] {
                 [whole] if whole == index as i64 => Some(whole.to_string()),
                 [card, tile]
@@ -58,15 +58,15 @@ impl Driver for Intel {
                 }
                 _ => None,
             });
-            Some(Seat { index, entry: crate::base::text::join(naming, ",") })
+            Some(VisibleDevice { index, entry: crate::base::text::join(naming, ",") })
                 .filter(|s| !s.entry.is_empty())
         };
-        devices.iter().enumerate().filter_map(seat).collect()
+        devices.iter().enumerate().filter_map(visible).collect()
     }
 
-    fn confine(&self, _: &Gpus, seats: &[&Seat], _: &Env) -> Variables {
+    fn confine(&self, _: &Gpus, chosen: &[&VisibleDevice], _: &Env) -> Variables {
         // An empty mask would hide nothing.
-        vec![(MASK, if seats.is_empty() { "-1".into() } else { Seat::mask(seats) })]
+        vec![(MASK, if chosen.is_empty() { "-1".into() } else { VisibleDevice::mask(chosen) })]
     }
 
     fn memory_mib(&self, gpus: &Gpus, index: usize) -> Option<u64> {

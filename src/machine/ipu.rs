@@ -1,7 +1,7 @@
 //! Graphcore IPUs: PCI devices, or the model that JAX runs on the CPU.
 
 use super::sysroot::Sysroot;
-use super::{Device, Driver, Gpus, Scan, Seat, Variables};
+use super::{Device, Driver, Gpus, Scan, Variables, VisibleDevice};
 use crate::base::env::Env;
 
 const MASK: &str = "JAX_IPU_VISIBLE_DEVICES";
@@ -33,22 +33,24 @@ impl Driver for Ipu {
         scan
     }
 
-    fn visible(&self, devices: &[Device], env: &Env) -> Vec<Seat> {
+    fn visible(&self, devices: &[Device], env: &Env) -> Vec<VisibleDevice> {
         let list = env.text(MASK).filter(|_| !uses_model(env));
-        let mut seats = list
-            .map_or_else(|| Seat::all(devices.len()), |list| Seat::listed(&list, devices.len()));
-        seats.truncate(stated_count(env).unwrap_or(usize::MAX));
-        seats
+        let mut listed = list.map_or_else(
+            || VisibleDevice::all(devices.len()),
+            |list| VisibleDevice::listed(&list, devices.len()),
+        );
+        listed.truncate(stated_count(env).unwrap_or(usize::MAX));
+        listed
     }
 
-    fn confine(&self, gpus: &Gpus, seats: &[&Seat], env: &Env) -> Variables {
+    fn confine(&self, gpus: &Gpus, chosen: &[&VisibleDevice], env: &Env) -> Variables {
         let mut variables = Vec::new();
         // No value is known to hide every IPU.
-        if !seats.is_empty() && !gpus.simulated {
-            variables.push((MASK, Seat::mask(seats)));
+        if !chosen.is_empty() && !gpus.simulated {
+            variables.push((MASK, VisibleDevice::mask(chosen)));
         }
-        if !seats.is_empty() && stated_count(env).is_some() {
-            variables.push((COUNT, seats.len().to_string()));
+        if !chosen.is_empty() && stated_count(env).is_some() {
+            variables.push((COUNT, chosen.len().to_string()));
         }
         variables
     }

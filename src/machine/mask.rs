@@ -2,16 +2,16 @@
 
 use crate::base::env::Env;
 
-/// A visible device.
+/// A device that the masks leave.
 #[derive(Clone)]
-pub struct Seat {
+pub struct VisibleDevice {
     /// Its place among the usable devices.
     pub index: usize,
     /// What names it in a child's mask.
     pub(super) entry: String,
 }
 
-impl Seat {
+impl VisibleDevice {
     pub(super) fn numbered(index: usize) -> Self {
         Self { index, entry: index.to_string() }
     }
@@ -26,8 +26,8 @@ impl Seat {
         until_bad_or_repeated(indices).into_iter().map(Self::numbered).collect()
     }
 
-    pub(super) fn mask(seats: &[&Self]) -> String {
-        crate::base::text::join(seats.iter().map(|seat| &seat.entry), ",")
+    pub(super) fn mask(chosen: &[&Self]) -> String {
+        crate::base::text::join(chosen.iter().map(|visible| &visible.entry), ",")
     }
 }
 

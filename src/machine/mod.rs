@@ -17,7 +17,7 @@ use std::rc::Rc;
 use std::str::FromStr;
 
 pub use gpus::Gpus;
-pub use mask::Seat;
+pub use mask::VisibleDevice;
 use mask::{leading_integer, mask, until_bad_or_repeated};
 use sysroot::{Sysroot, ToolAnswer};
 
@@ -70,10 +70,10 @@ trait Driver {
     fn scan(&self, root: &Sysroot, env: &Env) -> Scan;
 
     /// The devices that the masks leave, in the order in which the runtime numbers them.
-    fn visible(&self, devices: &[Device], env: &Env) -> Vec<Seat>;
+    fn visible(&self, devices: &[Device], env: &Env) -> Vec<VisibleDevice>;
 
-    /// What to set so that a child sees `seats` and no others.
-    fn confine(&self, gpus: &Gpus, seats: &[&Seat], env: &Env) -> Variables;
+    /// What to set so that a child sees `chosen` and no others.
+    fn confine(&self, gpus: &Gpus, chosen: &[&VisibleDevice], env: &Env) -> Variables;
 
     /// Whether the runtime numbers devices in the order of the mask.
     fn reorders(&self) -> bool {
@@ -147,11 +147,11 @@ impl Scan {
 }
 
 /// The chosen vendor and the value of every mask.
-type Viewpoint = (Option<Vendor>, Vec<Option<OsString>>);
+type CacheKey = (Option<Vendor>, Vec<Option<OsString>>);
 
 pub struct Machine {
     root: Rc<Sysroot>,
-    seen: RefCell<Vec<(Viewpoint, Rc<Gpus>)>>,
+    seen: RefCell<Vec<(CacheKey, Rc<Gpus>)>>,
 }
 
 impl Machine {
@@ -161,13 +161,13 @@ impl Machine {
 
     pub fn gpus(&self, env: &Env, vendor: Option<Vendor>) -> Rc<Gpus> {
         let names = Vendor::ALL.iter().flat_map(|vendor| vendor.driver().variables());
-        let viewpoint = (vendor, names.map(|name| env.raw(name)).collect());
+        let key = (vendor, names.map(|name| env.raw(name)).collect());
         let mut seen = self.seen.borrow_mut();
-        if let Some((_, gpus)) = seen.iter().find(|(earlier, _)| *earlier == viewpoint) {
+        if let Some((_, gpus)) = seen.iter().find(|(earlier, _)| *earlier == key) {
             return gpus.clone();
         }
         let gpus = Rc::new(Gpus::find(self.root.clone(), env, vendor));
-        seen.push((viewpoint, gpus.clone()));
+        seen.push((key, gpus.clone()));
         gpus
     }
 

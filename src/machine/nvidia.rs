@@ -1,7 +1,7 @@
 //! NVIDIA GPUs: device nodes, `/proc/driver/nvidia`, and CUDA's mask.
 
 use super::sysroot::{Sysroot, ToolAnswer, row_for};
-use super::{Device, Driver, Gpus, Scan, Seat, Variables, leading_integer, mask};
+use super::{Device, Driver, Gpus, Scan, Variables, VisibleDevice, leading_integer, mask};
 use crate::base::env::Env;
 use crate::probe::cache;
 
@@ -38,31 +38,31 @@ impl Driver for Nvidia {
         scan
     }
 
-    fn visible(&self, devices: &[Device], env: &Env) -> Vec<Seat> {
-        let Some(list) = mask(env, CUDA) else { return Seat::all(devices.len()) };
+    fn visible(&self, devices: &[Device], env: &Env) -> Vec<VisibleDevice> {
+        let Some(list) = mask(env, CUDA) else { return VisibleDevice::all(devices.len()) };
         let is_uuid = |entry: &str| entry.starts_with("GPU-") || entry.starts_with("MIG-");
-        let mut seats: Vec<Seat> = Vec::new();
+        let mut listed: Vec<VisibleDevice> = Vec::new();
         // The list ends where its entries change in kind.
         for entry in list.split(',').take_while(|entry| is_uuid(entry) == is_uuid(&list)) {
-            let seat = if is_uuid(entry) {
-                find_uuid(entry, devices).map(|index| Seat { index, entry: entry.into() })
+            let visible = if is_uuid(entry) {
+                find_uuid(entry, devices).map(|index| VisibleDevice { index, entry: entry.into() })
             } else {
                 let index = leading_integer(entry).and_then(|index| usize::try_from(index).ok());
-                index.filter(|index| *index < devices.len()).map(Seat::numbered)
+                index.filter(|index| *index < devices.len()).map(VisibleDevice::numbered)
             };
-            match seat {
-                Some(seat) if seats.iter().any(|earlier| earlier.index == seat.index) => {
+            match visible {
+                Some(visible) if listed.iter().any(|earlier| earlier.index == visible.index) => {
                     return Vec::new();
                 }
-                Some(seat) => seats.push(seat),
+                Some(visible) => listed.push(visible),
                 None => break,
             }
         }
-        seats
+        listed
     }
 
-    fn confine(&self, _: &Gpus, seats: &[&Seat], _: &Env) -> Variables {
-        vec![(CUDA, Seat::mask(seats))]
+    fn confine(&self, _: &Gpus, chosen: &[&VisibleDevice], _: &Env) -> Variables {
+        vec![(CUDA, VisibleDevice::mask(chosen))]
     }
 
     fn reorders(&self) -> bool {

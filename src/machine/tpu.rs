@@ -1,7 +1,7 @@
 //! Google TPUs: PCI devices, and libtpu's variables.
 
 use super::sysroot::Sysroot;
-use super::{Device, Driver, Gpus, Scan, Seat, Variables};
+use super::{Device, Driver, Gpus, Scan, Variables, VisibleDevice};
 use crate::base::env::Env;
 
 const MASK: &str = "TPU_VISIBLE_CHIPS";
@@ -52,20 +52,22 @@ impl Driver for Tpu {
         scan
     }
 
-    fn visible(&self, devices: &[Device], env: &Env) -> Vec<Seat> {
-        env.text(MASK)
-            .map_or_else(|| Seat::all(devices.len()), |list| Seat::listed(&list, devices.len()))
+    fn visible(&self, devices: &[Device], env: &Env) -> Vec<VisibleDevice> {
+        env.text(MASK).map_or_else(
+            || VisibleDevice::all(devices.len()),
+            |list| VisibleDevice::listed(&list, devices.len()),
+        )
     }
 
-    fn confine(&self, gpus: &Gpus, seats: &[&Seat], _: &Env) -> Variables {
+    fn confine(&self, gpus: &Gpus, chosen: &[&VisibleDevice], _: &Env) -> Variables {
         // No value is known to hide every chip.
-        if seats.is_empty() {
+        if chosen.is_empty() {
             return Vec::new();
         }
-        let mut variables = vec![(MASK, Seat::mask(seats))];
-        if seats.len() < gpus.devices.len() {
+        let mut variables = vec![(MASK, VisibleDevice::mask(chosen))];
+        if chosen.len() < gpus.devices.len() {
             let bounds =
-                if seats.len() == 4 { "2,2,1".into() } else { format!("1,{},1", seats.len()) };
+                if chosen.len() == 4 { "2,2,1".into() } else { format!("1,{},1", chosen.len()) };
             variables.extend([
                 ("TPU_HOST_BOUNDS", "1,1,1".into()),
                 ("TPU_CHIPS_PER_HOST_BOUNDS", bounds),

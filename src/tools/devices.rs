@@ -30,7 +30,7 @@ struct Row<'a> {
 fn rows(gpus: &Gpus) -> Vec<Row<'_>> {
     let row = |(index, device)| {
         let Device { id, uuid, .. }: &Device = device;
-        let position = gpus.visible.iter().position(|seat| seat.index == index);
+        let position = gpus.visible.iter().position(|visible| visible.index == index);
         Row {
             position,
             index: Some(index),
