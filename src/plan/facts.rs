@@ -38,7 +38,11 @@ impl<'a> Facts<'a> {
         let detection = &self.rules.backend;
         self.backend.get_or_init(|| match &self.test.options.backend {
             Some(given) => detection.named_by(given).unwrap_or_else(|| given.to_lowercase()),
-            None => detection.detect(&self.test.command.env, || self.build()),
+            None => detection.detect(
+                &self.test.command.env,
+                || self.test.is_rocshmems(),
+                || self.build(),
+            ),
         })
     }
 

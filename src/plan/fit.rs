@@ -139,7 +139,8 @@ fn is_guessed(test: &Test) -> bool {
     test.uses_gpus
         || test.command.launcher == Launcher::Slr
         || test.command.executable_name().is_some_and(|name| name.contains("rocshmem"))
-        || counts_in_name(&test.name()).any(|(_, rest)| rest.starts_with('_'))
+        || (counts_in_name(&test.name()).any(|(_, rest)| rest.starts_with('_'))
+            && test.is_rocshmems())
 }
 
 fn shortage(test: &Test, is_stated: bool, need: usize, available: usize) -> String {

@@ -4,7 +4,7 @@
 mod facts;
 pub mod fit;
 mod output_rules;
-mod rocshmem;
+pub mod rocshmem;
 mod site;
 pub mod test;
 

@@ -13,11 +13,21 @@ pub struct Detection {
     pub probes: Vec<String>,
     /// Each backend, in lower case, and the probe's row that says whether it is compiled in.
     pub compiled: Vec<(String, String)>,
+    /// No file of the user's gave this table.
+    pub is_built_in: bool,
 }
 
 impl Detection {
-    pub fn detect<'a>(&self, env: &Env, build: impl FnOnce() -> Option<&'a Build>) -> String {
-        let from_variables = self.variables.iter().find_map(|name| self.named_by(&env.text(name)?));
+    pub fn detect<'a>(
+        &self,
+        env: &Env,
+        is_rocshmems: impl Fn() -> bool,
+        build: impl FnOnce() -> Option<&'a Build>,
+    ) -> String {
+        // Many suites have a variable called `TEST`, and mean something else by it.
+        let applies = |name: &str| !self.is_built_in || name != "TEST" || is_rocshmems();
+        let named_in = |name: &String| self.named_by(&env.text(name)?).filter(|_| applies(name));
+        let from_variables = self.variables.iter().find_map(named_in);
         let from_probe = || {
             let build = (!self.compiled.is_empty()).then(build)??;
             self.only(|_, row| build.row(row).is_some_and(|value| value.eq_ignore_ascii_case("ON")))

@@ -45,6 +45,7 @@ pub struct Rule {
     pub origin: Origin,
     pub conditions: Vec<Condition>,
     pub actions: Actions,
+    pub is_built_in: bool,
 }
 
 #[derive(Default)]
@@ -82,11 +83,18 @@ impl Rules {
             Some(table) => table,
             None => {
                 let (preamble, _rules) = BUILT_IN.split_once("[[rule]]").unwrap_or_default();
-                parse(preamble, Path::new(BUILT_IN_NAME))?.backend.unwrap_or_default()
+                parse_built_in(preamble)?.backend.unwrap_or_default()
             }
         };
         Ok(Self { backend, rules: loader.rules })
     }
+}
+
+fn parse_built_in(text: &str) -> Result<RulesFile> {
+    let mut file = parse(text, Path::new(BUILT_IN_NAME))?;
+    file.backend.iter_mut().for_each(|table| table.is_built_in = true);
+    file.rules.iter_mut().for_each(|rule| rule.is_built_in = true);
+    Ok(file)
 }
 
 #[derive(Default)]
@@ -103,7 +111,7 @@ struct Loader {
 impl Loader {
     fn add_built_in(&mut self) -> Result<()> {
         if !std::mem::replace(&mut self.has_built_in, true) {
-            self.add(parse(BUILT_IN, Path::new(BUILT_IN_NAME))?);
+            self.add(parse_built_in(BUILT_IN)?);
         }
         Ok(())
     }

@@ -70,7 +70,7 @@ impl Entry<'_> {
             );
         }
         conditions.sort_by_key(Condition::cost);
-        Ok(Rule { origin: self.origin(), conditions, actions })
+        Ok(Rule { origin: self.origin(), conditions, actions, is_built_in: false })
     }
 
     /// Returns whether the key is a condition's.

@@ -15,6 +15,7 @@ use crate::cli::options::Options;
 use crate::cli::{Format, Invocation};
 use crate::command::Launcher;
 use crate::machine::Vendor;
+use crate::plan::rocshmem::ranks_in_name;
 use crate::plan::{Site, Test};
 use crate::rules::condition::{Condition, Fact, all_hold};
 use crate::rules::{Origin, Rule, glob};
@@ -47,11 +48,19 @@ struct Problem {
 pub fn check(call: &Invocation, options: &Options, site: &Site) -> Result<Exit> {
     let mut audit = Audit::default();
     let (mut names, mut rule_sets) = (Vec::new(), Vec::new());
+    let mut is_rocshmems_suite = false;
     for listed in call.tests.as_deref().map(list::read).transpose()?.unwrap_or_default() {
         let Some(test) = listed.wrapped(call)? else {
-            names.push(listed.name);
+            // Names without a command share all else, so only the first needs a closer look.
+            let has_more_than_a_name = listed.has_command() || names.is_empty();
+            names.push(listed.name.clone());
+            is_rocshmems_suite = is_rocshmems_suite
+                || ranks_in_name(&listed.name).is_some()
+                || (has_more_than_a_name
+                    && listed.into_unwrapped(call, options).is_ok_and(|test| test.is_rocshmems()));
             continue;
         };
+        is_rocshmems_suite = is_rocshmems_suite || test.is_rocshmems();
         let problems = ctest_problems(&listed, &test).into_iter();
         audit
             .problems
@@ -71,7 +80,9 @@ pub fn check(call: &Invocation, options: &Options, site: &Site) -> Result<Exit> 
     let mut seen = BTreeSet::new();
     for rules in &rule_sets {
         let known = Known { names, backends: &rules.backend.compiled };
-        for rule in &rules.rules {
+        // Another project's tests are not expected to match rocSHMEM's rules.
+        let has_built_in = is_rocshmems_suite || names.is_none();
+        for rule in rules.rules.iter().filter(|rule| has_built_in || !rule.is_built_in) {
             if rule_sets.len() == 1 || seen.insert(rule.origin.to_string()) {
                 audit.rules.push(RuleAudit::of(rule, &known)?);
             }

@@ -94,6 +94,10 @@ impl Listed {
         env
     }
 
+    pub(crate) fn has_command(&self) -> bool {
+        !self.command.is_empty()
+    }
+
     fn argv(&self) -> Vec<OsString> {
         self.command.iter().map(OsString::from).collect()
     }
@@ -129,9 +133,14 @@ impl Listed {
 
     /// The test as it would run: a name without a command gets that of `call`, and `options`.
     pub(crate) fn into_test(self, call: &Invocation, options: &Options) -> Result<Test> {
-        if let Some(test) = self.wrapped(call)? {
-            return Ok(test);
+        match self.wrapped(call)? {
+            Some(test) => Ok(test),
+            None => self.into_unwrapped(call, options),
         }
+    }
+
+    /// As `into_test`, for a test whose command is no call of rankshim.
+    pub(crate) fn into_unwrapped(self, call: &Invocation, options: &Options) -> Result<Test> {
         let (env, argv) =
             (self.env(), if self.command.is_empty() { call.command.clone() } else { self.argv() });
         let mut options = options.clone();

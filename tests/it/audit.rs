@@ -47,3 +47,19 @@ fn wrapped_ctest_tests_with_wrong_properties_are_named() {
         .prints("inverted: has PASS_REGULAR_EXPRESSION")
         .prints("4 findings");
 }
+
+#[test]
+fn the_built_in_rules_are_audited_only_against_rocshmems_tests() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("names", "get_mount\ngemm_n128_k32\n");
+    sandbox.run("--check-rules --tests names").exits(0).prints("checked 0 rules");
+    sandbox.run("ROCSHMEM_BACKEND=ro --check-rules --tests names").exits(1);
+    sandbox.write("full", "unit\nget_n2_w1_z1\n");
+    sandbox.run("--check-rules --tests full").exits(1).prints("checked 9 rules");
+    let tests =
+        json!({ "tests": [{ "name": "a" }, { "name": "b", "command": ["rocshmem_unit"] }] });
+    sandbox.write("tests.json", tests.to_string());
+    sandbox.run("--check-rules --tests tests.json").exits(1).prints("checked 9 rules");
+    sandbox.rules("include = 'rocshmem'\n[[rule]]\ntest = 'gone'\nskip = 'a'");
+    sandbox.run("--check-rules --tests names").exits(1).prints("checked 1 rule ");
+}

@@ -21,10 +21,10 @@ fn variables_name_the_backend_as_the_ranks_will_see_them() {
     let sandbox = Sandbox::new();
     for (line, backend) in [
         ("ROCSHMEM_BACKEND=RO t a", "ro"),
-        ("TEST=all-ro t a", "ro"),
-        ("TEST=gda-mlx5 t a", "gda"),
-        ("TEST=1 t a", "unknown"),
-        ("TEST=prod t a", "unknown"),
+        ("TEST=all-ro t rocshmem_a", "ro"),
+        ("TEST=gda-mlx5 t rocshmem_a", "gda"),
+        ("TEST=1 t rocshmem_a", "unknown"),
+        ("TEST=prod t rocshmem_a", "unknown"),
         ("ROCSHMEM_BACKEND=all ROCSHMEM_BACKEND_TYPE=ipc TEST=ro t a", "ipc"),
         ("ROCSHMEM_BACKEND=gda t mpirun -x ROCSHMEM_BACKEND=ro a", "ro"),
         ("ROCSHMEM_BACKEND=gda t env -u ROCSHMEM_BACKEND a", "unknown"),
@@ -32,6 +32,21 @@ fn variables_name_the_backend_as_the_ranks_will_see_them() {
     ] {
         assert_eq!(sandbox.explain(line)["backend"], backend, "{line}");
     }
+}
+
+#[test]
+fn the_variable_test_names_a_backend_only_for_rocshmem_or_where_a_file_says_so() {
+    let mut sandbox = Sandbox::new();
+    sandbox.run("TEST=get_ro_mount get_ro_mount false").exits(1).says("Backend: unknown");
+    sandbox.run("TEST=ro ROCSHMEM_ROOT=/opt get_a false").exits(1);
+    sandbox.run("TEST=ro get_n1_w1_z1 false").exits(125);
+    sandbox.run("TEST=ro ROCSHMEM_HEAP_SIZE=1 get_a false").exits(125);
+    for rules in ["include = 'rocshmem'", "[[rule]]\nbackend = 'ro'\nskip = 'no'"] {
+        sandbox.rules(rules);
+        sandbox.run("TEST=ro get_a false").exits(1);
+    }
+    sandbox.rules("include = 'rocshmem'\n[backend]\nenv = 'TEST'");
+    sandbox.run("TEST=ro get_a false").exits(125);
 }
 
 #[test]

@@ -14,6 +14,12 @@ fn a_need_is_stated_guessed_or_absent() {
         ("RANKSHIM_GPUS=9 --ranks-per-gpu 1 t a", None),
         ("--gpus 0 put_n16_w1_z1 a", None),
         ("cpu_only mpirun -n 64 rocshmem/a", None),
+        ("gemm_m64_n128_k32 mpirun -n 9 a", None),
+        ("ROCSHMEM_BACKEND=ro unit mpirun -n 9 a", None),
+        (
+            "ROCSHMEM_BACKEND=ro put_n9_a mpirun -n 9 a",
+            Some("9 ranks required but only 8 GPUs available"),
+        ),
         ("NUM_RANKS=64 gemm_n1024_k8 a", None),
         (
             "HIP_VISIBLE_DEVICES=0 put_n2_w1_z1 a",

@@ -38,10 +38,10 @@ fn each_condition_holds_fails_or_is_unknown() {
         ("test_regex = 'n[0-9]+$'", "ring_n12 p", true),
         ("test_regex = ['^n', 'x|ring']", "ring p", true),
         ("executable = 'p*'", "t mpirun dir/prog", true),
-        ("backend = 'RO'", "TEST=ro t p", true),
+        ("backend = 'RO'", "ROCSHMEM_BACKEND=ro t p", true),
         ("backend = '*'", "--backend multi t p", false),
         ("unless = { backend = 'ro' }", "t p", false),
-        ("unless = { backend = 'ro' }", "TEST=gda t p", true),
+        ("unless = { backend = 'ro' }", "ROCSHMEM_BACKEND=gda t p", true),
         ("unless = { vendor = 'amd', ranks = 1 }", "t mpirun -n 2 p", true),
         ("unless = { vendor = 'amd', ranks = 1 }", "t p", false),
         ("launcher = 'slr'", "ROCSHMEM_SLR_NP=2 t p", true),
@@ -77,7 +77,7 @@ fn the_first_skip_and_the_last_setting_win_and_tables_add_up() {
     assert_eq!(sandbox.explain("s true")["rules"].as_array().unwrap().len(), 4);
     assert_eq!(sandbox.explain("t true")["timeout"], 7.0);
     sandbox.run("t sh -c 'echo $A$B'").prints_just("12");
-    sandbox.run("TEST=ro get_a true").exits(125);
+    sandbox.run("ROCSHMEM_BACKEND=ro get_a true").exits(125);
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn a_file_as_people_save_it_means_the_same() {
         .rules("\u{feff}# déjà vu\r\n\r\n[[rule]]  \r\ntest = \"é*\" # accents\r\nskip = \"ça\"");
     sandbox.run("été true").exits(125).says("(ça)");
     sandbox.rules("");
-    sandbox.run("TEST=ro get_a true").exits(0).says("Backend: ro");
+    sandbox.run("ROCSHMEM_BACKEND=ro get_a true").exits(0).says("Backend: ro");
 }
 
 #[test]
