@@ -8,21 +8,28 @@ use std::fs::{self, File, Permissions};
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
-use rustix::process::Pid;
 use xxhash_rust::xxh64::xxh64;
 
 use crate::base::sys;
 
 const MARK_BITS: u32 = 38;
 const SUBJECT_BITS: u32 = 24;
-const PID_BITS: u32 = 22;
 
-/// A holder, or a place in a queue.
+/// Choosing takes microseconds, so whoever holds the board this long is stopped or no rankshim.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// A holder, a place in a queue, or a time. The kernel would merge one holder's adjacent marks on
+/// one subject, so none may be made.
 pub type Mark = i64;
+
+pub const ALL_MARKS: Range<Mark> = 0..1 << MARK_BITS;
+
+/// The outermost scope. Each holder of GPUs is a scope too, for the runs inside it.
+pub const MACHINE: Mark = 0;
 
 /// Something that can be marked.
 #[derive(Clone, Copy)]
@@ -41,27 +48,22 @@ impl Subject {
 
 pub struct Board {
     folder: File,
-    /// Tells apart equal process ids in containers that share the folder.
-    namespace: i64,
 }
 
 impl Board {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let open = || File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path);
-        let folder = open().or_else(|_| {
-            fs::create_dir_all(path)?;
-            let folder = open()?;
-            // Other users need to read it, whatever our umask.
-            let _ = folder.set_permissions(Permissions::from_mode(0o755));
-            Ok::<_, io::Error>(folder)
-        })?;
-        // Each has its own /proc, whose device number is much cheaper to get than its namespace's.
-        let namespace = fs::metadata("/proc").map_or(0, |proc| rustix::fs::minor(proc.dev()));
-        Ok(Self { folder, namespace: i64::from(namespace) % (1 << (MARK_BITS - PID_BITS)) })
+        let folder = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path)?;
+        Ok(Self { folder })
     }
 
-    pub fn holder(&self, pid: Pid) -> Mark {
-        self.namespace << PID_BITS | i64::from(pid.as_raw_pid())
+    pub fn open_or_create(path: &Path) -> io::Result<Self> {
+        Self::open(path).or_else(|_| {
+            fs::create_dir_all(path)?;
+            let board = Self::open(path)?;
+            // Other users need to read it, whatever our umask.
+            let _ = board.folder.set_permissions(Permissions::from_mode(0o755));
+            Ok(board)
+        })
     }
 
     pub fn add(&self, subject: Subject, mark: Mark) -> io::Result<()> {
@@ -85,29 +87,45 @@ impl Board {
         }
     }
 
+    pub fn has(&self, subject: Subject, mark: Mark) -> io::Result<bool> {
+        Ok(self.find(subject, mark..mark + 1)?.is_some())
+    }
+
+    /// Some mark of another holder among `marks` that is `wanted`.
+    pub fn find_where(
+        &self,
+        subject: Subject,
+        marks: Range<Mark>,
+        mut wanted: impl FnMut(Mark) -> io::Result<bool>,
+    ) -> io::Result<Option<Mark>> {
+        let mut unsearched = vec![marks];
+        while let Some(range) = unsearched.pop() {
+            let Some(mark) = self.find(subject, range.clone())? else { continue };
+            if wanted(mark)? {
+                return Ok(Some(mark));
+            }
+            unsearched.extend([range.start..mark, mark + 1..range.end]);
+        }
+        Ok(None)
+    }
+
     /// The marks of all other holders.
     pub fn list(&self, subject: Subject) -> io::Result<Vec<Mark>> {
-        let (mut marks, mut unsearched) = (Vec::new(), Vec::new());
-        unsearched.push(0..1 << MARK_BITS);
-        while let Some(range) = unsearched.pop() {
-            if let Some(mark) = self.find(subject, range.clone())? {
-                marks.push(mark);
-                unsearched.extend([range.start..mark, mark + 1..range.end]);
-            }
-        }
+        let mut marks = Vec::new();
+        self.find_where(subject, ALL_MARKS, |mark| {
+            marks.push(mark);
+            Ok(false)
+        })?;
         Ok(marks)
     }
 
-    /// Runs `work` while no other rankshim does. Fails with `Interrupted` after `patience`.
-    pub fn exclusively<T>(
-        &self,
-        patience: Duration,
-        work: impl FnOnce() -> io::Result<T>,
-    ) -> io::Result<T> {
+    /// Runs `work` while no other rankshim does, or after `PATIENCE` regardless. So this may keep
+    /// things fair and even, but nothing may rely on it to be safe.
+    pub fn in_turn<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         if self.folder.try_lock().is_err() {
             let lock =
                 || rustix::fs::flock(&self.folder, rustix::fs::FlockOperation::LockExclusive);
-            sys::interrupt_after(patience, lock)?;
+            let _ = sys::interrupt_after(PATIENCE, lock);
         }
         let result = work();
         self.folder.unlock()?;

@@ -54,10 +54,7 @@ impl Driver for Amd {
     }
 
     fn visible(&self, devices: &[Device], env: &Env) -> Vec<VisibleDevice> {
-        let left = match mask(env, ROCR) {
-            Some(list) => until_bad_or_repeated(list.split(',').map(|e| rocr_entry(e, devices))),
-            None => (0..devices.len()).collect(),
-        };
+        let left = left_by_rocr(devices, env);
         let mut positions: Vec<usize> = (0..left.len()).collect();
         if let Some(list) = mask(env, HIP).or_else(|| mask(env, CUDA)) {
             positions.clear();
@@ -73,13 +70,20 @@ impl Driver for Amd {
             .collect()
     }
 
-    fn confine(&self, _: &Gpus, chosen: &[&VisibleDevice], env: &Env) -> Variables {
-        // A caller's own HIP mask counts within what ROCr leaves, so that one has to be narrowed.
-        if let Some(name) = [HIP, CUDA].into_iter().find(|name| env.raw(name).is_some()) {
-            return vec![(name, VisibleDevice::mask(chosen))];
+    fn confine(&self, gpus: &Gpus, chosen: &[&VisibleDevice], env: &Env) -> Variables {
+        // ROCr's mask confines OpenCL too, and a binder script can replace it or count within it.
+        let rocr = (ROCR, text::join(chosen.iter().map(|visible| visible.index), ","));
+        let Some(inner) = [HIP, CUDA].into_iter().find(|name| env.raw(name).is_some()) else {
+            return vec![rocr];
+        };
+        let in_order = |count| text::join(0..count, ",");
+        let left = left_by_rocr(&gpus.devices, env).len();
+        if env.text(inner) == Some(in_order(left)) {
+            // The caller's mask chooses nothing, as when Slurm sets them all, so keep it that way.
+            return vec![rocr, (inner, in_order(chosen.len()))];
         }
-        // ROCr's confines OpenCL too, and a binder script can replace it or count within it.
-        vec![(ROCR, text::join(chosen.iter().map(|visible| visible.index), ","))]
+        // It counts within what ROCr leaves, so it is the one to narrow.
+        vec![(inner, VisibleDevice::mask(chosen))]
     }
 
     fn reorders(&self) -> bool {
@@ -111,6 +115,13 @@ fn values<const N: usize>(text: &str, keys: [&str; N]) -> [u64; N] {
         }
     }
     values
+}
+
+fn left_by_rocr(devices: &[Device], env: &Env) -> Vec<usize> {
+    match mask(env, ROCR) {
+        Some(list) => until_bad_or_repeated(list.split(',').map(|e| rocr_entry(e, devices))),
+        None => (0..devices.len()).collect(),
+    }
 }
 
 fn rocr_entry(entry: &str, devices: &[Device]) -> Option<usize> {

@@ -1,5 +1,6 @@
 //! The devices that one environment sees, and the variables that choose among them.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use super::{Denied, Device, Driver, Scan, Sysroot, Variables, Vendor, VisibleDevice, mask};
@@ -14,7 +15,10 @@ pub struct Gpus {
     pub simulated: bool,
     uncertain: bool,
     pub denied: Vec<Denied>,
-    masks: Variables,
+    /// Those of the driver's variables that are set.
+    variables: Variables,
+    /// Of each device.
+    kinds: OnceCell<Vec<(u64, u64)>>,
     pub(super) root: Rc<Sysroot>,
 }
 
@@ -35,12 +39,26 @@ impl Gpus {
         let vendor = Some(best).filter(|_| !devices.is_empty());
         let visible = vendor.map_or_else(Vec::new, |v| v.driver().visible(&devices, env));
         let names = best.driver().variables().iter();
-        let masks = names.filter_map(|name| Some((*name, mask(env, name)?))).collect();
-        Self { vendor, devices, visible, simulated, uncertain, denied, masks, root }
+        let variables = names.filter_map(|name| Some((*name, mask(env, name)?))).collect();
+        Self {
+            vendor,
+            devices,
+            visible,
+            simulated,
+            uncertain,
+            denied,
+            variables,
+            kinds: OnceCell::new(),
+            root,
+        }
     }
 
     pub(super) fn driver(&self) -> Option<&'static dyn Driver> {
         self.vendor.map(Vendor::driver)
+    }
+
+    pub(super) fn variable(&self, name: &str) -> Option<&str> {
+        self.variables.iter().find(|(set, _)| *set == name).map(|(_, value)| &**value)
     }
 
     pub fn count(&self) -> Option<usize> {
@@ -54,6 +72,9 @@ impl Gpus {
 
     /// The smallest among the visible devices.
     pub fn memory_mib(&self) -> Option<u64> {
+        if (1..self.devices.len()).contains(&self.visible.len()) && self.is_order_hidden() {
+            return self.common_to_all(|index| self.memory_mib_of(index));
+        }
         self.visible.iter().map(|visible| self.memory_mib_of(visible.index)).min()?
     }
 
@@ -63,7 +84,22 @@ impl Gpus {
 
     /// The first visible device's.
     pub fn arch(&self) -> Option<String> {
-        self.arch_of(self.visible.first()?.index)
+        self.arch_at(0)
+    }
+
+    /// That of this position of `visible`.
+    pub fn arch_at(&self, position: usize) -> Option<String> {
+        let visible = self.visible.get(position)?;
+        match self.is_order_hidden() {
+            true => self.common_to_all(|index| self.arch_of(index)),
+            false => self.arch_of(visible.index),
+        }
+    }
+
+    /// A fact that holds whichever device an index stands for.
+    fn common_to_all<T: PartialEq>(&self, fact: impl Fn(usize) -> Option<T>) -> Option<T> {
+        let first = fact(0);
+        (1..self.devices.len()).all(|index| fact(index) == first).then_some(first)?
     }
 
     pub fn arch_of(&self, index: usize) -> Option<String> {
@@ -76,19 +112,50 @@ impl Gpus {
 
     /// The variables that hide devices, if any do.
     pub fn hiding_masks(&self) -> Option<String> {
-        let shown = self.masks.iter().map(|(name, value)| format!("{name}={value}"));
+        let shown = self.variables.iter().map(|(name, value)| format!("{name}={value}"));
         (self.visible.len() < self.devices.len()).then(|| crate::base::text::join(shown, " "))
     }
 
     /// Whether a test can be given other GPUs than its first without hiding any.
     pub fn can_reorder(&self) -> bool {
-        self.driver().is_some_and(Driver::reorders) && self.are_alike()
+        self.follows_mask_order()
+            && !self.is_order_hidden()
+            && self.are_alike(self.visible.iter().map(|visible| visible.index))
     }
 
-    fn are_alike(&self) -> bool {
-        let mut kinds =
-            self.visible.iter().map(|visible| Some(self.driver()?.kind(self, visible.index)));
+    pub fn follows_mask_order(&self) -> bool {
+        self.driver().is_some_and(Driver::reorders)
+    }
+
+    pub(super) fn are_alike(&self, indices: impl Iterator<Item = usize>) -> bool {
+        let Some(driver) = self.driver().filter(|_| self.devices.len() > 1) else { return true };
+        let read = || (0..self.devices.len()).map(|index| driver.kind(self, index)).collect();
+        let kinds = self.kinds.get_or_init(read);
+        let mut kinds = indices.map(|index| kinds[index]);
         kinds.next().is_none_or(|first| kinds.all(|kind| kind == first))
+    }
+
+    /// Whether there is no telling which device the runtime means by an index.
+    fn is_order_hidden(&self) -> bool {
+        self.driver().is_some_and(|driver| driver.hides_order(self))
+    }
+
+    /// What to set so that the runtime numbers the devices as we do, if it would not and if that
+    /// overrides no choice of the caller's.
+    pub fn order_variable(&self) -> Option<(&'static str, String)> {
+        self.driver()?.order_variable(self).filter(|_| self.is_order_hidden())
+    }
+
+    /// The ids of all hardware that a test may use through this position of `visible`.
+    pub fn hardware_at(&self, position: usize, with_order_variable: bool) -> Vec<String> {
+        let index = self.visible[position].index;
+        if self.is_order_hidden() && !with_order_variable {
+            // It could be any. The extra id lets runs that count this way still spread out.
+            let all = self.devices.iter().map(|device| device.id.clone());
+            return all.chain([format!("runtime's device {index}")]).collect();
+        }
+        let device = &self.devices[index];
+        [&device.id].into_iter().chain(&device.covers).cloned().collect()
     }
 
     /// The variables under which a child sees these positions of `visible`, in this order.

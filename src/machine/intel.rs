@@ -26,15 +26,18 @@ impl Driver for Intel {
     fn scan(&self, root: &Sysroot, env: &Env) -> Scan {
         let mut scan = cards(root);
         let flat = is_flat(&scan.devices, env);
-        let split = |(card, whole): (usize, &Device)| {
-            let whole = Device { card, ..whole.clone() };
-            // A card goes by the name of its first tile, so that leases on either collide.
-            (0..if flat { whole.tiles } else { 1 }).map(move |tile| match tile {
-                0 => whole.clone(),
-                _ => Device { id: format!("{} tile {tile}", whole.id), ..whole.clone() },
-            })
-        };
-        scan.devices = scan.devices.iter().enumerate().flat_map(split).collect();
+        for (card, whole) in std::mem::take(&mut scan.devices).into_iter().enumerate() {
+            // The first tile goes by the card's name.
+            let other_tiles = (1..whole.tiles).map(|tile| format!("{} tile {tile}", whole.id));
+            let other_tiles: Vec<_> = other_tiles.collect();
+            if flat {
+                scan.devices.push(Device { card, ..whole.clone() });
+                let tile = |id| Device { id, card, ..whole.clone() };
+                scan.devices.extend(other_tiles.into_iter().map(tile));
+            } else {
+                scan.devices.push(Device { card, covers: other_tiles, ..whole });
+            }
+        }
         scan
     }
 

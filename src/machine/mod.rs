@@ -80,6 +80,16 @@ trait Driver {
         false
     }
 
+    /// Whether the runtime numbers the devices in an order that files do not tell.
+    fn hides_order(&self, _gpus: &Gpus) -> bool {
+        false
+    }
+
+    /// The variable that makes it use our order, unless the caller has relied on its own.
+    fn order_variable(&self, _gpus: &Gpus) -> Option<(&'static str, String)> {
+        None
+    }
+
     fn memory_mib(&self, _gpus: &Gpus, _index: usize) -> Option<u64> {
         None
     }
@@ -98,6 +108,8 @@ trait Driver {
 pub struct Device {
     /// Names the hardware the same way for every user and container of the machine.
     pub id: String,
+    /// The ids of the other devices that it covers, as a card covers its tiles.
+    covers: Vec<String>,
     pub uuid: Option<String>,
     arch: Option<String>,
     /// What tells kinds apart.

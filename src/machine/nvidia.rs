@@ -6,6 +6,8 @@ use crate::base::env::Env;
 use crate::probe::cache;
 
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";
+const ORDER: &str = "CUDA_DEVICE_ORDER";
+const PCI_ORDER: &str = "PCI_BUS_ID";
 const GPUS: &str = "proc/driver/nvidia/gpus";
 const QUERY: &str = "nvidia-smi --query-gpu=memory.total,compute_cap --format=csv,noheader";
 
@@ -13,6 +15,10 @@ pub struct Nvidia;
 
 impl Driver for Nvidia {
     fn variables(&self) -> &'static [&'static str] {
+        &[CUDA, ORDER]
+    }
+
+    fn masks(&self) -> &'static [&'static str] {
         &[CUDA]
     }
 
@@ -40,7 +46,6 @@ impl Driver for Nvidia {
 
     fn visible(&self, devices: &[Device], env: &Env) -> Vec<VisibleDevice> {
         let Some(list) = mask(env, CUDA) else { return VisibleDevice::all(devices.len()) };
-        let is_uuid = |entry: &str| entry.starts_with("GPU-") || entry.starts_with("MIG-");
         let mut listed: Vec<VisibleDevice> = Vec::new();
         // The list ends where its entries change in kind.
         for entry in list.split(',').take_while(|entry| is_uuid(entry) == is_uuid(&list)) {
@@ -69,6 +74,19 @@ impl Driver for Nvidia {
         true
     }
 
+    /// By default CUDA puts first the card that it guesses to be fastest.
+    fn hides_order(&self, gpus: &Gpus) -> bool {
+        gpus.variable(ORDER) != Some(PCI_ORDER)
+            && !gpus.variable(CUDA).is_some_and(is_uuid)
+            && !gpus.are_alike(0..gpus.devices.len())
+    }
+
+    fn order_variable(&self, gpus: &Gpus) -> Option<(&'static str, String)> {
+        // Under another order, the indices in a caller's mask would be other cards.
+        let is_unchosen = gpus.variable(ORDER).is_none() && gpus.variable(CUDA).is_none();
+        is_unchosen.then(|| (ORDER, PCI_ORDER.into()))
+    }
+
     fn memory_mib(&self, gpus: &Gpus, index: usize) -> Option<u64> {
         // The tool reports the whole card, of which an instance has only a slice.
         let is_instance = gpus.devices[index].id.starts_with("MIG-");
@@ -89,6 +107,10 @@ impl Driver for Nvidia {
             0,
         )
     }
+}
+
+fn is_uuid(entry: &str) -> bool {
+    entry.starts_with("GPU-") || entry.starts_with("MIG-")
 }
 
 /// The devices in PCI order, which is CUDA's among equals, and named by address where possible.

@@ -1,8 +1,14 @@
-//! The decision: from facts and rules to a plan. It changes nothing, so running and explaining
-//! share it.
+//! The decision: from facts and rules to a plan. `Facts::gather` does all the looking, and
+//! `Plan::decide` is pure, so running and explaining share both.
 
+mod allocation;
+mod applied;
+pub mod ctest;
+mod expectation;
 mod facts;
 pub mod fit;
+mod inquiry;
+mod need;
 mod output_rules;
 pub mod rocshmem;
 mod site;
@@ -12,11 +18,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::base::error::Result;
+use crate::base::text;
 use crate::cli::options::Settings;
 use crate::rules::Origin;
-use crate::rules::condition::all_hold;
+pub use allocation::allocated_gpus;
 pub use facts::Facts;
 use fit::{Fit, Fitness};
+pub use need::Need;
 pub use output_rules::OutputRules;
 pub use site::Site;
 pub use test::Test;
@@ -33,37 +41,34 @@ pub struct Plan<'a> {
     pub set_env: BTreeMap<&'a str, &'a str>,
     pub output: OutputRules<'a>,
     pub fit: Fit,
+    /// What `--expect-gpus` could not check.
+    expectation_caveat: Option<&'static str>,
 }
 
 impl<'a> Plan<'a> {
     pub fn decide(facts: &Facts<'a>) -> Result<Self> {
-        fit::check_expectation(facts)?;
-        let (test, name) = (facts.test, facts.test.name());
-        let mut plan = Self { settings: test.options.from_variables, ..Self::default() };
-        let mut applied = Vec::new();
-        for rule in &facts.rules.rules {
-            if all_hold(&rule.conditions, &name, Some(facts))? != Some(true) {
-                continue;
-            }
-            let actions = &rule.actions;
-            plan.rules.push(&rule.origin);
-            plan.skip = plan.skip.or(actions.skip.as_deref());
-            plan.xfail = actions.xfail.as_deref().or(plan.xfail);
-            plan.settings = actions.settings.or(plan.settings);
-            plan.set_env.extend(actions.set_env.iter().map(|(name, value)| (&**name, &**value)));
-            applied.push(actions);
-        }
-        plan.settings = test.options.from_flags.or(plan.settings);
-        // The command line is more specific than a rule, as a flag is.
-        plan.set_env.retain(|name, _| !test.command.rank_env.contains_key(*name));
-        if test.options.run_skipped {
-            plan.ignored_skip = plan.skip.take();
-        }
-        if plan.skip.is_none() {
-            plan.fit = fit::check(facts, plan.settings.need, &plan.set_env)?;
-        }
+        let expectation_caveat = match &facts.expectation {
+            Some(expectation) => expectation.check()?,
+            None => None,
+        };
+        let fit = match &facts.need {
+            Some(need) => Fit::decide(facts.test, need)?,
+            None => Fit::default(),
+        };
+        let applied = &facts.applied;
+        let mut plan = Self {
+            rules: applied.rules.iter().map(|rule| &rule.origin).collect(),
+            skip: applied.skip,
+            ignored_skip: applied.ignored_skip,
+            xfail: applied.xfail,
+            settings: applied.settings,
+            set_env: applied.set_env.clone(),
+            output: OutputRules::default(),
+            fit,
+            expectation_caveat,
+        };
         if plan.reason_to_skip().is_none() {
-            applied.into_iter().try_for_each(|actions| plan.output.add(actions))?;
+            applied.rules.iter().try_for_each(|rule| plan.output.add(&rule.actions))?;
         }
         Ok(plan)
     }
@@ -75,12 +80,14 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// Why the test runs without knowing whether it fits.
+    /// What the test runs without knowing.
     pub fn caveat(&self) -> Option<String> {
-        match self.fit.outcome {
+        let of_fit = match self.fit.outcome {
             Fitness::Unchecked(why) => Some(format!("GPU fit was not checked: {why}")),
             _ => None,
-        }
+        };
+        let caveats = of_fit.as_deref().into_iter().chain(self.expectation_caveat);
+        Some(text::join(caveats, "; ")).filter(|text| !text.is_empty())
     }
 
     pub fn watches_output(&self) -> bool {

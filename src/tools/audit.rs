@@ -16,9 +16,9 @@ use crate::cli::{Format, Invocation};
 use crate::command::Launcher;
 use crate::machine::Vendor;
 use crate::plan::rocshmem::ranks_in_name;
-use crate::plan::{Site, Test};
+use crate::plan::{Need, Site, Test, ctest};
 use crate::rules::condition::{Condition, Fact, all_hold};
-use crate::rules::{Origin, Rule, glob};
+use crate::rules::{Origin, Rule, Rules, glob};
 
 #[derive(Default, Serialize)]
 struct Audit {
@@ -61,12 +61,12 @@ pub fn check(call: &Invocation, options: &Options, site: &Site) -> Result<Exit> 
             continue;
         };
         is_rocshmems_suite = is_rocshmems_suite || test.is_rocshmems();
-        let problems = ctest_problems(&listed, &test).into_iter();
+        let rules = site.rules(&test.options, &test.env)?;
+        let problems = ctest_problems(&listed, &test, &rules)?.into_iter();
         audit
             .problems
             .extend(problems.map(|problem| Problem { test: listed.name.clone(), problem }));
         names.push(test.name().into_owned());
-        let rules = site.rules(&test.options, &test.env)?;
         if !rule_sets.iter().any(|known| std::rc::Rc::ptr_eq(known, &rules)) {
             rule_sets.push(rules);
         }
@@ -159,7 +159,7 @@ fn find_dead(conditions: &[Condition], known: &Known, dead: &mut Vec<String>) ->
     Ok(())
 }
 
-fn ctest_problems(listed: &Listed, test: &Test) -> Vec<String> {
+fn ctest_problems(listed: &Listed, test: &Test, rules: &Rules) -> Result<Vec<String>> {
     let skip_code = test.options.skip_code;
     let mut problems = Vec::new();
     if listed.property("SKIP_RETURN_CODE").and_then(Value::as_u64) != Some(skip_code.into()) {
@@ -174,7 +174,25 @@ fn ctest_problems(listed: &Listed, test: &Test) -> Vec<String> {
             ));
         }
     }
-    problems
+    let gets_gpus = listed.resource_types().any(|name| ctest::is_gpu_resource(name, &test.env));
+    if gets_gpus && !may_have_need(test, rules)? {
+        problems.push(format!("has GPUs in RESOURCE_GROUPS, but {}", ctest::NO_NEED_ADVICE));
+    }
+    Ok(problems)
+}
+
+/// Whether the test has a need for GPUs on some machine and backend.
+fn may_have_need(test: &Test, rules: &Rules) -> Result<bool> {
+    let options = &test.options;
+    if options.from_flags.or(options.from_variables).need.is_some() || Need::is_guessed(test) {
+        return Ok(true);
+    }
+    for rule in rules.rules.iter().filter(|rule| rule.actions.settings.need.is_some()) {
+        if all_hold(&rule.conditions, &test.name(), None)? != Some(false) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 impl Audit {

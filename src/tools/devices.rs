@@ -64,9 +64,13 @@ pub fn devices(machine: &Machine, env: &Env, options: &Options, format: Format) 
         let object = |variables: Variables| {
             variables.into_iter().collect::<std::collections::BTreeMap<_, _>>()
         };
-        let placements = (0..gpus.visible.len()).map(
-            |at| json!({ "pin": object(gpus.confine(&[at], env)), "spread": object(spread(at)) }),
-        );
+        let pin = |position| {
+            let mut variables = gpus.confine(&[position], env);
+            variables.extend(gpus.order_variable());
+            variables
+        };
+        let placements = (0..gpus.visible.len())
+            .map(|at| json!({ "pin": object(pin(at)), "spread": object(spread(at)) }));
         let (usable, unusable): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.usable);
         let summary = json!({
             "vendor": gpus.vendor.map(Vendor::name),

@@ -7,15 +7,14 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use crate::base::env::Env;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::exit::Exit;
 use crate::base::{console, text};
 use crate::cli::options::Options;
 use crate::cli::{Format, Invocation};
 use crate::command::{Launcher, rank};
-use crate::plan::Plan;
-use crate::plan::fit;
-use crate::plan::{Facts, Site, Test};
+use crate::plan::fit::Fit;
+use crate::plan::{Facts, Need, Plan, Site, Test, allocated_gpus};
 use crate::rules::Origin;
 use crate::tools::list;
 
@@ -67,8 +66,10 @@ impl<'a> Explanation<'a> {
         let rules = site.rules(&test.options, &test.env)?;
         let facts = Facts::gather(test, &rules, site)?;
         let command = &test.command;
-        let available =
-            if command.remote { fit::allocated_gpus(&test.env) } else { facts.gpus().count() };
+        let available = match command.remote {
+            true => allocated_gpus(&test.env),
+            false => site.machine.gpus(&command.env, test.options.vendor).count(),
+        };
         let mut shown = Self {
             name: test.name(),
             launcher: command.launcher,
@@ -88,19 +89,19 @@ impl<'a> Explanation<'a> {
             return Ok(Self { action: Action::Run, reason, ..shown });
         }
         match Plan::decide(&facts) {
-            Ok(plan) => shown.add(&plan, &facts),
-            Err(error @ crate::base::error::Error::Machine(_)) => {
-                shown.reason = Some(error.to_string())
-            }
+            Ok(plan) => shown.add(&plan, test, site),
+            Err(error @ Error::Machine(_)) => shown.reason = Some(error.to_string()),
             Err(error) => return Err(error),
         }
         Ok(shown)
     }
 
-    fn add(&mut self, plan: &Plan, facts: &Facts) {
+    fn add(&mut self, plan: &Plan, test: &Test, site: &Site) {
         // A plan to skip by rule never got as far as the need.
-        let had_it_run =
-            plan.skip.and_then(|_| fit::check(facts, plan.settings.need, &plan.set_env).ok());
+        let had_it_run = plan.skip.and_then(|_| {
+            let need = Need::gather(test, plan.settings.need, &plan.set_env, &site.machine)?;
+            Fit::decide(test, &need).ok()
+        });
         let fit = had_it_run.as_ref().unwrap_or(&plan.fit);
         self.gpus_needed = fit.needed;
         self.gpus_available = fit.available.or(self.gpus_available);
@@ -116,8 +117,7 @@ impl<'a> Explanation<'a> {
         if !plan.set_env.is_empty() {
             self.rank_env
                 .extend(plan.set_env.iter().map(|(name, value)| ((*name).into(), (*value).into())));
-            self.command =
-                text::strings(&facts.test.command.argv_forwarding(&plan.set_env, &facts.test.env));
+            self.command = text::strings(&test.command.argv_forwarding(&plan.set_env, &test.env));
         }
     }
 

@@ -73,6 +73,14 @@ impl Listed {
             .filter_map(Value::as_str)
     }
 
+    /// The names of the resources that the test asks CTest for.
+    pub(crate) fn resource_types(&self) -> impl Iterator<Item = &str> {
+        let groups =
+            self.property("RESOURCE_GROUPS").and_then(Value::as_array).into_iter().flatten();
+        let requirements = groups.filter_map(|group| group["requirements"].as_array()).flatten();
+        requirements.filter_map(|requirement| requirement[".type"].as_str())
+    }
+
     /// What CTest will start the test with.
     fn env(&self) -> Env {
         let mut env = Env::default();

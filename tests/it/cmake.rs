@@ -147,32 +147,90 @@ fn ctest_sees_crashes_output_patterns_and_output_before_its_own_timeout() {
 }
 
 #[test]
-fn a_test_sees_exactly_the_gpus_that_ctest_assigned() {
+fn ctests_assignment_is_leased_and_narrows_the_mask_only_for_a_test_with_a_need() {
     let mut sandbox = Sandbox::on(EIGHT_GPUS);
-    sandbox.set("HIP_VISIBLE_DEVICES", "6,4");
+    sandbox.set("HIP_VISIBLE_DEVICES", "6,4,2");
     build(
         &sandbox,
         "NONE",
         r#"set(show sh -c "echo sees $HIP_VISIBLE_DEVICES.")
-           rankshim_add_test(NAME both COMMAND ${show})
-           set_tests_properties(both PROPERTIES RESOURCE_GROUPS 2,gpus:2)
-           rankshim_add_test(NAME shared_n2_w1_z1 COMMAND ${show})
-           set_tests_properties(shared_n2_w1_z1 PROPERTIES RESOURCE_GROUPS 2,gpus:1)"#,
+           rankshim_add_test(NAME stated GPUS 2 COMMAND ${show})
+           rankshim_add_test(NAME silent COMMAND ${show})
+           rankshim_add_test(NAME guessed_n2_w1_z1 COMMAND ${show})
+           set_tests_properties(stated silent guessed_n2_w1_z1 PROPERTIES RESOURCE_GROUPS 2,gpus:1)"#,
     );
-    sandbox.sh("rankshim --resource-spec --per-gpu 2 > spec.json; ctest --test-dir build --resource-spec-file $PWD/spec.json").exits(0);
-    assert!(sandbox.read("build/both.log").ends_with("sees 6,4.\n"));
+    sandbox.sh("rankshim --resource-spec > spec.json; ctest --test-dir build --resource-spec-file $PWD/spec.json").exits(0);
+    for name in ["stated", "guessed_n2_w1_z1"] {
+        let leased = &sandbox.record(&format!("build/{name}"))["gpus"];
+        let log = sandbox.read(format!("build/{name}.log"));
+        assert!(log.ends_with(&format!("sees {},{}.\n", leased[0], leased[1])), "{log}");
+        assert!(!log.contains("add --gpus"), "{log}");
+    }
+    let log = sandbox.read("build/silent.log");
+    assert!(log.ends_with("sees 6,4,2.\n") && log.contains("add --gpus"), "{log}");
+    assert_eq!(sandbox.record("build/silent")["gpus"].as_array().unwrap().len(), 2);
 
-    let groups = "CTEST_RESOURCE_GROUP_COUNT=2 CTEST_RESOURCE_GROUP_0_GPUS=id:1,slots:1 CTEST_RESOURCE_GROUP_1_GPUS=id:1,slots:1";
-    sandbox
-        .run(&format!("{groups} put_n2_w1_z1 printenv HIP_VISIBLE_DEVICES"))
-        .exits(0)
-        .prints_just("4");
-    sandbox
-        .run(&format!("{groups} outer rankshim inner printenv HIP_VISIBLE_DEVICES"))
-        .exits(0)
-        .prints_just("4");
-    sandbox
-        .run(&format!("HIP_VISIBLE_DEVICES=0 {groups} t true"))
-        .exits(2)
-        .says("CTest assigned GPU");
+    sandbox.write("rules.toml", "[[rule]]\ntest = 'silent'\nneed_gpus = 1");
+    let audit = "ctest --test-dir build --show-only=json-v1 | rankshim --check-rules --tests -";
+    let ran = sandbox.sh(audit).prints("silent: has GPUs in RESOURCE_GROUPS");
+    assert_eq!(ran.out.matches("add --gpus").count(), 1, "{}", ran.out);
+    sandbox.sh(&format!("{audit} --rules rules.toml")).exits(0);
+}
+
+/// The variables that CTest sets for one group with each of these ids.
+fn assigned(resource: &str, ids: &[&str]) -> String {
+    let group = |(n, id)| {
+        let upper = resource.to_uppercase();
+        format!(
+            " CTEST_RESOURCE_GROUP_{n}=cores,{resource} CTEST_RESOURCE_GROUP_{n}_CORES=id:7,slots:1 \
+                 CTEST_RESOURCE_GROUP_{n}_{upper}=id:{id},slots:1"
+        )
+    };
+    let groups: String = ids.iter().enumerate().map(group).collect();
+    format!("CTEST_RESOURCE_GROUP_COUNT={}{groups}", ids.len())
+}
+
+/// Prints the mask, then each group's id.
+const SHOW_IDS: &str = "echo ${ROCR_VISIBLE_DEVICES-${ZE_AFFINITY_MASK-all}} \
+    $(env | sort | sed -n '/_CORES=id:7/d; s/^CTEST.*=id:\\(.*\\),slots:1$/\\1/p')";
+
+#[test]
+fn ctests_ids_name_the_assigned_gpus_whatever_the_mask_becomes() {
+    let sandbox = Sandbox::on(EIGHT_GPUS);
+    sandbox.script("show", SHOW_IDS);
+    for (resource, ids, start, seen) in [
+        ("gpus", &["5", "2"][..], "t", "all 5 2"),
+        ("gpus", &["5", "2"], "--gpus 2 t", "5,2 0 1"),
+        ("gpus", &["5", "2"], "--gpus 1 t", "5,2 0 1"),
+        ("gpus", &["5", "5"], "put_n2_w1_z1", "5 0 0"),
+        ("gpus", &["5", "5"], "--gpus 3 t", "5,0,1 0 0"),
+        ("gpus", &["first"], "t", "all first"),
+        ("cudagpu", &["3"], "--gpus 1 t", "3 0"),
+        ("gfx942", &["3"], "--gpus 1 t", "3 0"),
+        ("gpu_memory", &["3"], "--gpus 1 t", "0 3"),
+        ("gpus", &["5", "2"], "--gpus 2 outer rankshim inner", "5,2 0 1"),
+        ("gpus", &["5", "2"], "--gpus 2 outer rankshim --gpus 1 inner", "5 0 0"),
+        ("gpus", &["5", "2"], "outer rankshim --gpus 2 inner", "2,5 1 0"),
+    ] {
+        let line = format!("RANKSHIM_PER_GPU=1 {} {start} ./show", assigned(resource, ids));
+        sandbox.run(&line).exits(0).prints_just(seen);
+    }
+    sandbox.run(&format!("{} --gpus 9 t true", assigned("gpus", &["1"]))).exits(125);
+    let beyond = assigned("gpus", &["8"]);
+    sandbox.run(&format!("{beyond} --gpus 1 t true")).exits(2).says("CTest assigned GPU");
+
+    // Level Zero numbers devices in its own order, whatever the mask's.
+    let intel = Sandbox::on("intel-max-1550-4");
+    intel.script("show", SHOW_IDS);
+    intel
+        .run(&format!("{} --gpus 2 t ./show", assigned("sycl", &["5", "2"])))
+        .prints_just("2,5 1 0");
+}
+
+#[test]
+fn explaining_a_test_under_ctest_creates_no_lock_folder() {
+    let sandbox = Sandbox::on(EIGHT_GPUS);
+    let line = format!("RANKSHIM_LOCK_DIR=new {} --gpus 1 t true", assigned("gpus", &["1", "2"]));
+    assert_eq!(sandbox.explain(&line)["gpus_needed"], 2);
+    assert!(!sandbox.has("new"));
 }

@@ -34,6 +34,14 @@ fn a_need_is_stated_guessed_or_absent() {
             "SLURM_GPUS=mi300:4,2 --gpus 7 t srun a",
             Some("needs 7 GPUs, only 6 available in the Slurm allocation"),
         ),
+        (
+            "SLURM_GPUS_ON_NODE=4 SLURM_JOB_NUM_NODES=2 --gpus 9 t srun a",
+            Some("needs 9 GPUs, only 8 available in the Slurm allocation"),
+        ),
+        (
+            "SLURM_GPUS_PER_TASK=2 SLURM_NTASKS=5 SLURM_GPUS_ON_NODE=2 SLURM_NNODES=2 --gpus 10 t srun a",
+            None,
+        ),
         ("SLURM_GPUS_PER_NODE=8 SLURM_NNODES=2 put_n16_w1_z1 srun -n 16 a", None),
     ] {
         let shown = sandbox.explain(line);
@@ -74,4 +82,27 @@ fn expect_gpus_is_an_error_before_any_skip() {
     assert_eq!(sandbox.verdict("get_a"), "error");
     assert_eq!(sandbox.explain(line)["action"], "error");
     sandbox.run("--expect-gpus 2 t env HIP_VISIBLE_DEVICES=0 true").exits(0);
+}
+
+#[test]
+fn expect_gpus_holds_for_ranks_remote_jobs_and_inner_runs() {
+    let sandbox = Sandbox::on(EIGHT_GPUS);
+    let rank = "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2 ROCR_VISIBLE_DEVICES=1";
+    let gres = "SLURM_GPUS_ON_NODE=6 SLURM_JOB_NUM_NODES=2";
+    for (variables, rest, most, complaint) in [
+        (rank, "t true", 8, "found 8"),
+        (&format!("{rank} {gres}"), "t true", 12, "found 12 in the Slurm allocation"),
+        (gres, "t srun a", 12, "found 12 in the Slurm allocation"),
+        ("", "t mpirun -n 2 -H far:2 a", 8, "found 8 on this host"),
+    ] {
+        let expecting = |gpus| sandbox.explain(&format!("{variables} --expect-gpus {gpus} {rest}"));
+        assert_eq!(expecting(most)["action"], "run", "{variables} {rest}");
+        let short = expecting(most + 1);
+        assert_eq!(short["action"], "error");
+        assert!(short["reason"].as_str().unwrap().ends_with(complaint), "{short}");
+    }
+    let remote = sandbox.explain("--expect-gpus 8 t mpirun -n 2 -H far:2 a");
+    assert_eq!(remote["reason"], "--expect-gpus was checked on this host only");
+    sandbox.run("RANKSHIM_EXPECT_GPUS=8 --gpus 2 outer rankshim inner true").exits(0);
+    sandbox.run("--gpus 2 outer rankshim --expect-gpus 9 inner true").exits(2);
 }

@@ -1,7 +1,8 @@
 use serde_json::json;
 
+use crate::leases::start_waiting;
 use crate::support::fixtures::EIGHT_GPUS;
-use crate::support::{Sandbox, release};
+use crate::support::{Sandbox, finish, release};
 
 pub const SHOW_MASK: &str = "sh -c 'echo ${HIP_VISIBLE_DEVICES-${ROCR_VISIBLE_DEVICES-unset}}'";
 
@@ -72,4 +73,87 @@ fn each_vendor_is_placed_through_its_own_variables() {
         sandbox.run(&format!("{variables} --gpus 1 t {show}")).prints_just(stated);
         release(holder);
     }
+}
+
+#[test]
+fn a_binder_script_gets_its_gpu_through_any_mask() {
+    let sandbox = Sandbox::on(EIGHT_GPUS);
+    let holder = sandbox.hold("--gpus 2 held");
+    let as_slurm_sets = "ROCR_VISIBLE_DEVICES=0,1,2,3 CUDA_VISIBLE_DEVICES=0,1,2,3";
+    for callers in ["", "ROCR_VISIBLE_DEVICES=1,2,3,4", as_slurm_sets] {
+        for need in ["--gpus 2 t", "put_n2_w1_z1"] {
+            for mask in ["ROCR", "HIP", "CUDA"] {
+                sandbox.script("bind", &format!("{mask}_VISIBLE_DEVICES=1 rankshim --devices"));
+                sandbox.run(&format!("{callers} {need} ./bind")).prints("1 usable");
+            }
+        }
+    }
+    let shown =
+        sandbox.run(&format!("{as_slurm_sets} --gpus 2 t rankshim --devices --format json"));
+    let indices = [0, 1].map(|at| shown.json()["devices"][at]["index"].clone());
+    assert_eq!((indices, &shown.json()["count"]), ([json!(2), json!(3)], &json!(2)));
+    release(holder);
+}
+
+/// Eight NVIDIA cards, of which the first in PCI order is an older one.
+fn on_mixed_cards() -> Sandbox {
+    let sandbox = Sandbox::on("nvidia-h100-8");
+    sandbox.write("root/sys/bus/pci/devices/0000:18:00.0/device", "0x1eb8\n");
+    sandbox.script(
+        "bin/nvidia-smi",
+        "echo '15360 MiB, 7.5'; printf '81559 MiB, 9.0\\n%.0s' 1 2 3 4 5 6 7",
+    );
+    sandbox
+}
+
+#[test]
+fn cuda_is_told_to_count_differing_cards_as_the_lease_does() {
+    let show = "sh -c 'echo $CUDA_DEVICE_ORDER/$CUDA_VISIBLE_DEVICES'";
+    Sandbox::on("nvidia-h100-8").run(&format!("--gpus 1 t {show}")).prints_just("/0");
+    let sandbox = on_mixed_cards();
+    for (start, seen) in [
+        ("--gpus 1 t", "PCI_BUS_ID/0"),
+        ("--ranks-per-gpu 1 t", "PCI_BUS_ID/"),
+        ("no_need", "/"),
+        ("CUDA_DEVICE_ORDER=FASTEST_FIRST --gpus 1 t", "FASTEST_FIRST/0"),
+        ("CUDA_VISIBLE_DEVICES=3,4 --gpus 1 t", "/3"),
+        ("CUDA_VISIBLE_DEVICES=GPU-e090 --gpus 1 t", "/GPU-e090"),
+    ] {
+        sandbox.run(&format!("{start} {show}")).prints_just(seen);
+    }
+    let pin = &sandbox.run("--devices --format json").json()["placements"][1]["pin"];
+    assert_eq!(*pin, json!({ "CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": "1" }));
+}
+
+#[test]
+fn an_index_in_cudas_own_order_may_be_any_of_the_differing_cards() {
+    let sandbox = on_mixed_cards();
+    for (variables, arch, memory_mib) in [
+        ("", json!(null), json!(15360)),
+        ("CUDA_VISIBLE_DEVICES=1", json!(null), json!(null)),
+        ("CUDA_VISIBLE_DEVICES=1 CUDA_DEVICE_ORDER=PCI_BUS_ID", json!("sm_90"), json!(81559)),
+        ("CUDA_VISIBLE_DEVICES=GPU-48d7", json!("sm_75"), json!(15360)),
+    ] {
+        let shown = sandbox.run(&format!("{variables} --devices --format json")).json();
+        assert_eq!((&shown["arch"], &shown["memory_mib"]), (&arch, &memory_mib), "{variables}");
+    }
+    let holder = sandbox.hold("CUDA_VISIBLE_DEVICES=0,1 --gpus 1 held");
+    sandbox
+        .run("CUDA_VISIBLE_DEVICES=0,1 --gpus 1 t printenv CUDA_VISIBLE_DEVICES")
+        .prints_just("1");
+    let waiter = start_waiting(&sandbox, "--gpus 1 t true");
+    release(holder);
+    finish(waiter).exits(0);
+}
+
+#[test]
+fn a_test_gets_the_architecture_that_its_rules_were_told_of() {
+    let mut sandbox = Sandbox::on("amd-radeon-and-igpu");
+    sandbox.rules("[[rule]]\ntest = 'picky'\narch = 'gfx1036'\nskip = 'too small'");
+    let holder = sandbox.hold("--gpus 1 held");
+    sandbox.run(&format!("--gpus 1 other {SHOW_MASK}")).prints_just("1");
+    sandbox.run(&format!("--gpus 1 picky {SHOW_MASK}")).prints_just("0");
+    release(holder);
+    let assigned = "CTEST_RESOURCE_GROUP_COUNT=1 CTEST_RESOURCE_GROUP_0_GPUS=id:1,slots:1";
+    sandbox.run(&format!("{assigned} picky true")).exits(125);
 }

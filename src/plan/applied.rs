@@ -1,0 +1,36 @@
+//! What the rules that apply to a test, and its options, add up to.
+
+use std::collections::BTreeMap;
+
+use super::Test;
+use crate::cli::options::Settings;
+use crate::rules::Rule;
+
+#[derive(Default)]
+pub struct Applied<'a> {
+    pub rules: Vec<&'a Rule>,
+    pub skip: Option<&'a str>,
+    pub ignored_skip: Option<&'a str>,
+    pub xfail: Option<&'a str>,
+    pub settings: Settings,
+    pub set_env: BTreeMap<&'a str, &'a str>,
+}
+
+impl<'a> Applied<'a> {
+    pub fn merge(rules: Vec<&'a Rule>, test: &Test) -> Self {
+        let mut sum = Self { settings: test.options.from_variables, ..Self::default() };
+        for &Rule { actions, .. } in &rules {
+            sum.skip = sum.skip.or(actions.skip.as_deref());
+            sum.xfail = actions.xfail.as_deref().or(sum.xfail);
+            sum.settings = actions.settings.or(sum.settings);
+            sum.set_env.extend(actions.set_env.iter().map(|(name, value)| (&**name, &**value)));
+        }
+        sum.settings = test.options.from_flags.or(sum.settings);
+        // The command line is more specific than a rule, as a flag is.
+        sum.set_env.retain(|name, _| !test.command.rank_env.contains_key(*name));
+        if test.options.run_skipped {
+            sum.ignored_skip = sum.skip.take();
+        }
+        Self { rules, ..sum }
+    }
+}
