@@ -34,7 +34,7 @@ impl<'a> Facts<'a> {
         };
         let need = need.map(|need| need.on_arch(inquiry.arch_told()));
         let expectation = Expectation::gather(test, &site.machine);
-        Ok(Self { test, backend: inquiry.backend().into(), applied, expectation, need })
+        Ok(Self { test, backend: inquiry.into_backend(), applied, expectation, need })
     }
 
     pub fn backend(&self) -> &str {

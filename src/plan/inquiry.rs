@@ -34,16 +34,24 @@ impl<'a> Inquiry<'a> {
         }
     }
 
-    pub fn backend(&self) -> &str {
+    fn backend(&self) -> &str {
+        self.backend.get_or_init(|| self.detect_backend())
+    }
+
+    pub fn into_backend(mut self) -> String {
+        self.backend.take().unwrap_or_else(|| self.detect_backend())
+    }
+
+    fn detect_backend(&self) -> String {
         let detection = &self.rules.backend;
-        self.backend.get_or_init(|| match &self.test.options.backend {
+        match &self.test.options.backend {
             Some(given) => detection.named_by(given).unwrap_or_else(|| given.to_lowercase()),
             None => detection.detect(
                 &self.test.command.env,
                 || self.test.is_rocshmems(),
                 || self.build(),
             ),
-        })
+        }
     }
 
     fn build(&self) -> Option<&Build> {
