@@ -21,7 +21,8 @@ const ACTION_KEYS: &str = "skip xfail timeout retries keep_children skip_on_exit
 pub fn parse(text: &str, path: &Path) -> Result<RulesFile> {
     let source = Source::new(text, path);
     let document = DeTable::parse(text).map_err(|error| {
-        source.error(error.span().map_or(0, |span| span.start), error.message())
+        let at = error.span().map_or(0, |span| span.start);
+        source.error(at, format_args!("{}{}", error.message(), invisible_space_hint(text, at)))
     })?;
     let mut file = RulesFile::default();
     for entry in source.entries(document.get_ref()) {
@@ -36,6 +37,18 @@ pub fn parse(text: &str, path: &Path) -> Result<RulesFile> {
         }
     }
     Ok(file)
+}
+
+/// Text pasted from a web page can hold spaces that look ordinary and that TOML rejects.
+fn invisible_space_hint(text: &str, at: usize) -> String {
+    let line_start = text.get(..at).and_then(|before| before.rfind('\n')).map_or(0, |end| end + 1);
+    let line = text[line_start..].lines().next().unwrap_or_default();
+    match line.chars().find(|c| c.is_whitespace() && !c.is_ascii()) {
+        Some(space) => {
+            format!("; this line has U+{:04X} where a plain space may be meant", space as u32)
+        }
+        None => String::new(),
+    }
 }
 
 impl Entry<'_> {

@@ -133,6 +133,13 @@ fn mistakes_give_the_file_the_line_and_the_cause() {
 }
 
 #[test]
+fn a_no_break_space_is_named_as_the_cause() {
+    let mut sandbox = Sandbox::new();
+    sandbox.rules("[[rule]]\nskip =\u{a0}'x'");
+    sandbox.run("t true").exits(2).says("rules.toml:2: ").says("this line has U+00A0");
+}
+
+#[test]
 fn only_check_rules_compiles_a_regex_that_is_not_reached() {
     let mut sandbox = Sandbox::new();
     sandbox.rules("[[rule]]\ntest = 'other'\nfail_on_output = '('");
