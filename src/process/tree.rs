@@ -10,7 +10,7 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, kill_process};
 
 use super::Signals;
 use super::table::{self, Process};
@@ -21,7 +21,7 @@ use crate::command::Launcher;
 /// How long SIGKILL gets to work. A process stuck in a driver may never die.
 const KILL_PATIENCE: Duration = Duration::from_secs(3);
 /// How often to look for orphans while the tree ends, since we are not told of every adoption.
-const ORPHAN_WATCH: Duration = Duration::from_millis(50);
+const ORPHAN_CHECK_PERIOD: Duration = Duration::from_millis(50);
 
 pub struct Tree {
     root: Pid,
@@ -29,20 +29,21 @@ pub struct Tree {
     callers_group: Option<Pid>,
     status: Option<Exit>,
     is_empty: bool,
-    ending: Option<Ending>,
+    shutdown: Option<Shutdown>,
     pub unkillable: Vec<Process>,
 }
 
-struct Ending {
+/// The work of ending the tree, once it has begun.
+struct Shutdown {
     signal: i32,
-    /// Each process is asked once: a second signal makes Open MPI 4 abandon its ranks.
-    asked: HashSet<Pid>,
+    /// Each gets one signal: a second signal makes Open MPI 4 abandon its ranks.
+    signalled: HashSet<Pid>,
     kill_at: Instant,
 }
 
 impl Tree {
-    /// Starts the command in the caller's process group, which the watchdog leaves, so that the
-    /// terminal works as usual and a SIGKILL to that group spares someone to clean up.
+    /// Starts the command in the caller's process group, so that the terminal works as usual. The
+    /// watchdog leaves that group, so that it can clean up after a SIGKILL to all of it.
     pub fn spawn(
         argv: &[OsString],
         streams: [Option<BorrowedFd>; 3],
@@ -68,7 +69,7 @@ impl Tree {
             callers_group,
             status: None,
             is_empty: false,
-            ending: None,
+            shutdown: None,
             unkillable: Vec::new(),
         })
     }
@@ -88,7 +89,7 @@ impl Tree {
     }
 
     pub fn is_ending(&self) -> bool {
-        self.ending.is_some()
+        self.shutdown.is_some()
     }
 
     pub fn reap(&mut self) {
@@ -108,37 +109,46 @@ impl Tree {
     /// Asks every process to end, and gives them `grace`. Only the first call sends anything.
     pub fn end(&mut self, signal: i32, from_terminal: bool, grace: Duration) {
         let kill_at = Instant::now() + grace;
-        match &mut self.ending {
-            Some(ending) => ending.kill_at = ending.kill_at.min(kill_at),
+        match &mut self.shutdown {
+            Some(shutdown) => shutdown.kill_at = shutdown.kill_at.min(kill_at),
             None => {
-                self.ending = Some(Ending { signal, asked: HashSet::new(), kill_at });
-                self.ask(from_terminal);
+                self.shutdown = Some(Shutdown { signal, signalled: HashSet::new(), kill_at });
+                self.signal_new(from_terminal);
             }
         }
     }
 
-    /// Carries the ending on, and says when to call again at the latest.
+    /// After [`Self::end`]: signals newly adopted orphans or, once the grace is over, kills
+    /// everything. Says when to call again at the latest.
     pub fn press(&mut self) -> Option<Instant> {
-        let (kill_at, now) = (self.ending.as_ref()?.kill_at, Instant::now());
+        let (kill_at, now) = (self.shutdown.as_ref()?.kill_at, Instant::now());
         if now < kill_at {
-            self.ask(false);
+            self.signal_new(false);
         } else {
             self.unkillable = kill_children(&[]);
             self.is_empty = true;
         }
-        Some(kill_at.min(now + ORPHAN_WATCH))
+        Some(kill_at.min(now + ORPHAN_CHECK_PERIOD))
     }
 
-    /// Signals those not yet asked. What a process starts after that is part of its clean-up.
-    fn ask(&mut self, from_terminal: bool) {
-        let Some(Ending { signal, asked, .. }) = &mut self.ending else { return };
-        let processes = table::descendants(|p| !asked.contains(&p.pid) && !passes_signals_on(p));
-        for process in processes.iter().filter(|process| asked.insert(process.pid)) {
+    /// Signals each process that has had no signal yet, but not the children of one that has: they
+    /// may be doing its clean-up.
+    fn signal_new(&mut self, from_terminal: bool) {
+        let Some(Shutdown { signal, signalled, .. }) = &mut self.shutdown else { return };
+        let processes =
+            table::descendants(|p| !signalled.contains(&p.pid) && !passes_signals_on(p));
+        for process in processes.iter().filter(|process| signalled.insert(process.pid)) {
             // One SIGINT only makes srun print the state of its tasks.
-            let heeds = !process.ignores(*signal) && process.name != "srun";
-            if !(heeds && from_terminal && process.group == self.callers_group) {
-                let signal = Signal::from_named_raw(*signal).filter(|_| heeds);
-                let _ = kill_process(process.pid, signal.unwrap_or(Signal::TERM));
+            let will_obey = !process.ignores(*signal) && process.name != "srun";
+            let is_in_callers_group =
+                process.group.is_none() || process.group == self.callers_group;
+            if !will_obey {
+                let _ = kill_process(process.pid, Signal::TERM);
+            } else if !(from_terminal && is_in_callers_group) {
+                let _ = kill_process(
+                    process.pid,
+                    Signal::from_named_raw(*signal).unwrap_or(Signal::TERM),
+                );
             }
             if process.is_stopped() {
                 let _ = kill_process(process.pid, Signal::CONT);
@@ -170,8 +180,8 @@ pub fn kill_children(spared: &[Pid]) -> Vec<Process> {
             let _ = kill_process(process.pid, Signal::KILL);
         }
         std::thread::sleep(Duration::from_millis(1));
-        for child in doomed.iter().filter(|process| process.parent == Some(getpid())) {
-            let _ = rustix::process::waitpid(Some(child.pid), WaitOptions::NOHANG);
+        for process in &doomed {
+            let _ = rustix::process::waitpid(Some(process.pid), WaitOptions::NOHANG);
         }
     }
     Vec::new()

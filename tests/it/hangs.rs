@@ -1,6 +1,6 @@
 use rustix::process::Signal;
 
-use crate::support::{MPIS, Ran, Sandbox, finish, signal};
+use crate::support::{MPIS, PROJECT, Ran, Sandbox, finish, signal};
 
 /// Runs four ranks until all have started, and then lets the time be up.
 fn time_out(sandbox: &Sandbox, line: &str) -> Ran {
@@ -82,4 +82,66 @@ fn the_early_report_kills_nothing() {
     sandbox.script("bin/eu-stack", "touch asked; exec sleep 1000");
     sandbox.script("bin/mpirun", "PMI_RANK=0 sh -c 'until [ -e asked ]; do sleep 0.01; done'");
     sandbox.run("t mpirun --timeout 2 a").exits(0).says("until the launcher's own timeout");
+}
+
+fn build_waiter(sandbox: &Sandbox) {
+    sandbox.sh(&format!("cc -O0 -pthread -o wait {PROJECT}/tests/it/hangs/wait.c")).exits(0);
+}
+
+/// Runs a rank for each of `waits`, in a job that passes after its early report unless that
+/// interrupted one of them. The launcher is a stand-in, so that its limit never strikes.
+fn pass_after_the_early_report(sandbox: &Sandbox, waits: &str) -> Ran {
+    build_waiter(sandbox);
+    let launcher = format!(
+        "rank=0; for wait in {waits}; do PMI_RANK=$rank ./wait {waits} & ranks=\"$ranks $!\"; rank=$((rank + 1)); done
+        until grep -qs innermost t.log; do sleep 0.05; done
+        kill -USR1 $ranks; for rank in $ranks; do wait $rank || exit 1; done"
+    );
+    sandbox.script("bin/mpirun", &launcher);
+    sandbox.run("t mpirun --timeout 24 ./wait").exits(0)
+}
+
+#[test]
+fn the_early_report_leaves_alone_only_the_ranks_that_it_would_interrupt() {
+    let waits = "epoll signal timed-recv timed-read write recv read thread-epoll";
+    pass_after_the_early_report(&Sandbox::new(), waits)
+        .says("rank 0: left alone, as taking its stack would interrupt epoll_wait\n")
+        .says("rank 1: left alone, as taking its stack would interrupt sigtimedwait\n")
+        .says("rank 2: left alone, as taking its stack would interrupt recv\n")
+        .says("rank 3: left alone, as taking its stack would interrupt read\n")
+        .says("rank 4: left alone, as taking its stack would interrupt write\n")
+        .says("recv < wait_in < main\n")
+        .says("read < wait_in < main\n")
+        .says("pause < main\n");
+}
+
+#[test]
+fn gdb_is_kept_from_a_rank_if_it_would_interrupt_any_thread() {
+    let sandbox = Sandbox::new();
+    sandbox.script("bin/eu-stack", "exit 1");
+    pass_after_the_early_report(&sandbox, "thread-epoll thread-read")
+        .says("rank 0: left alone")
+        .says("rank 1: ")
+        .never_shows("rank 1: left alone");
+}
+
+#[test]
+fn open_mpis_own_threads_do_not_cost_the_early_report_its_stacks() {
+    let sandbox = Sandbox::new();
+    sandbox.build_barrier("openmpi");
+    sandbox.script("bin/eu-stack", "exit 1");
+    let ran = sandbox.run("t mpirun.openmpi --timeout 24 -n 3 ./barrier hang").exits(124);
+    ran.says("stay_away").never_shows("left alone");
+}
+
+#[test]
+fn a_rank_that_was_left_alone_gives_its_stack_when_the_limit_strikes() {
+    let sandbox = Sandbox::new();
+    build_waiter(&sandbox);
+    sandbox
+        .run("t mpirun.openmpi --timeout 6 -n 1 ./wait epoll")
+        .exits(124)
+        .says("rank 0: left alone")
+        .says("epoll_wait < wait_in < main");
+    assert_eq!(sandbox.verdict("t"), "timeout");
 }

@@ -3,7 +3,7 @@
 use std::os::unix::process::CommandExt;
 
 use crate::support::fixtures::{EIGHT_GPUS, probe_output};
-use crate::support::{RANKSHIM, Sandbox, finish, release};
+use crate::support::{RANKSHIM, Ran, Sandbox, finish, release};
 
 #[test]
 fn the_test_inherits_nothing_of_ours() {
@@ -101,5 +101,64 @@ fn limits_are_refused_and_output_is_not_held_in_memory() {
         capped(&format!("rankshim {flags} --rules watch.toml t {flood} | wc -c"))
             .exits(1)
             .prints_just("209715209");
+    }
+}
+
+/// Shell code that gives what follows it a `/proc` of an outer namespace, of an inner one, or none.
+/// The first process of a namespace would take the rest with it, so it is never rankshim.
+const WRONG_PROCS: [&str; 3] =
+    ["", "unshare -pf mount -t proc proc /proc", "mount -t tmpfs none /proc"];
+
+/// Runs `script` beside a stranger, and checks that afterwards only the stranger is alive.
+fn run_with_wrong_proc(sandbox: &Sandbox, setup: &str, script: &str) -> Ran {
+    sandbox.script(
+        "family",
+        "sleeper() { sh -c \"$1; echo \\$\\$ >> pids; exec sleep 1000\"; }
+        sleeper : & sleeper 'trap \"\" TERM' & (sleeper : &)
+        setsid sh -c 'echo $$ >> pids; sleep 1000' &
+        until [ $(wc -l < pids) = 4 ]; do sleep 0.01; done
+        trap 'echo got TERM; exit' TERM; touch ready; [ $1 = stay ] && wait; true",
+    );
+    sandbox.script(
+        "inside",
+        &format!(
+            "{setup}\nrm -f ready; : > pids; sleep 2000 & stranger=$!
+            await() {{ until [ -e ready ]; do sleep 0.01; done; }}
+            {script}\necho status $?
+            for pid in $(cat pids); do kill -0 $pid 2> /dev/null && echo survivor; done
+            kill $stranger; wait $stranger; [ $? = 143 ] && echo stranger lived"
+        ),
+    );
+    sandbox.sh("unshare -Urmpf ./inside").prints("stranger lived").never_shows("survivor")
+}
+
+#[test]
+fn a_wrong_proc_costs_one_warning_and_the_whole_test_still_ends() {
+    let sandbox = Sandbox::new();
+    let stop = |signal| {
+        format!("rankshim --kill-after 1 t ./family stay & await; kill -{signal} $!; wait $!")
+    };
+    for setup in WRONG_PROCS {
+        let run =
+            |script: &str| run_with_wrong_proc(&sandbox, setup, script).warns(1).says("/proc is");
+        run(&stop("TERM")).prints("got TERM").prints("status 143");
+        run("rankshim t ./family leave").says("left behind").prints("status 0");
+        let ran = run(&stop("VTALRM")).prints("got TERM").prints("status 124");
+        let listed: Vec<_> =
+            ran.err.lines().filter(|line| line.trim_start().starts_with("pid ")).collect();
+        let is_ours =
+            |row: &&str| ["family", "sleep 1000", "?"].iter().any(|word| row.contains(word));
+        assert!(!listed.is_empty() && listed.iter().all(is_ours), "{}", ran.err);
+    }
+}
+
+#[test]
+fn an_outer_namespaces_proc_still_gives_the_report_our_own_ids() {
+    let sandbox = Sandbox::new();
+    let script = "rankshim --kill-after 0.1 t ./family stay & await; kill -VTALRM $!; wait $!";
+    let ran = run_with_wrong_proc(&sandbox, "", script).never_shows("sleep 2000");
+    for pid in sandbox.read("pids").lines() {
+        let row = ran.err.lines().find(|line| line.contains(&format!("pid {pid} ")));
+        assert!(row.is_some_and(|row| row.contains("sleep 1000")), "{}", ran.err);
     }
 }

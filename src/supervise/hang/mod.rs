@@ -1,5 +1,6 @@
 //! The hang report: each live process of a test, and where the ranks are.
 
+mod blocked;
 mod stacks;
 
 use std::collections::BTreeSet;
@@ -9,13 +10,18 @@ use crate::base::text;
 use crate::command::rank::rank_in;
 use crate::plan::Test;
 use crate::process::table::{self, Process};
-use stacks::Stack;
+use stacks::{Care, NoStack, Stack};
 
 /// Frames shown of one stack, innermost first.
 const DEEPEST: usize = 14;
 
 /// Keeps a whole report within ten seconds.
 const STACK_BUDGET: Duration = Duration::from_secs(8);
+
+/// `/proc` rounds a process's start down to a clock tick.
+const AGE_PRECISION: Duration = Duration::from_millis(10);
+/// If the ranks started later than this, their limit is too far off for the report to wait for it.
+const LONGEST_LAUNCH: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 pub enum Occasion {
@@ -25,31 +31,74 @@ pub enum Occasion {
     Early { lead: Duration },
 }
 
-/// Whoever the report is for, and keeps the test's output moving while it is made.
+/// Receives the report, and keeps the test's output moving while it is made.
 pub trait Audience {
     fn announce(&mut self, lines: std::fmt::Arguments);
 
-    /// Passes a moment. Returns false if the report is no longer wanted.
+    /// Waits a moment. Returns false if the report is no longer wanted.
     fn pause(&mut self) -> bool;
 }
 
 pub fn report(test: &Test, heading: &str, occasion: Occasion, audience: &mut dyn Audience) {
     let members = members();
-    audience
-        .announce(format_args!("rankshim: {heading}; still alive:\n{}", roll_call(&members, test)));
-    let budget = match occasion {
-        Occasion::Timeout => STACK_BUDGET,
-        Occasion::Early { lead } => STACK_BUDGET.min(lead * 3 / 4),
-    };
+    let listing = list_processes(&members, test);
+    audience.announce(format_args!("rankshim: {heading}; still alive:\n{listing}"));
+    if !table::proc_is_ours() {
+        return;
+    }
     let suspects = suspects(&members, test);
+    match occasion {
+        Occasion::Timeout => drop(report_stacks(suspects, Care::None, STACK_BUDGET, audience)),
+        Occasion::Early { lead } => {
+            let limit = open_mpis_limit(&members, test, lead);
+            let budget = STACK_BUDGET.min(lead * 3 / 4);
+            let left_alone = report_stacks(suspects, Care::InterruptNothing, budget, audience);
+            if limit.is_some_and(|limit| wait_while_alive(&left_alone, limit, audience)) {
+                report_stacks(left_alone, Care::None, STACK_BUDGET, audience);
+            }
+        }
+    }
+}
+
+/// Returns the suspects that were left alone.
+fn report_stacks<'a>(
+    suspects: Vec<&'a Member>,
+    care: Care,
+    budget: Duration,
+    audience: &mut dyn Audience,
+) -> Vec<&'a Member> {
     let processes: Vec<_> = suspects.iter().map(|member| &member.process).collect();
-    let stacks = stacks::take(&processes, Instant::now() + budget, || audience.pause());
+    let stacks = stacks::take(&processes, care, Instant::now() + budget, || audience.pause());
     let stacks: Vec<_> =
         suspects.into_iter().zip(stacks).filter_map(|(m, stack)| Some((m, stack?))).collect();
     if !stacks.is_empty() {
         audience
-            .announce(format_args!("rankshim: stacks, innermost call first:\n{}", fold(stacks)));
+            .announce(format_args!("rankshim: stacks, innermost call first:\n{}", fold(&stacks)));
     }
+    let left_alone = stacks.iter().filter(|(_, stack)| matches!(stack, Err(NoStack::LeftAlone(_))));
+    left_alone.map(|(member, _)| *member).collect()
+}
+
+/// A moment at which Open MPI's limit has surely struck, since its clock starts before its ranks.
+/// It then lets them live a little longer. With other launchers there is no such moment.
+fn open_mpis_limit(members: &[Member], test: &Test, lead: Duration) -> Option<Instant> {
+    let is_its_rank = |member: &&Member| {
+        let environ = member.process.file("environ");
+        member.rank.is_some() && memchr::memmem::find(&environ, b"OMPI_COMM_WORLD_RANK=").is_some()
+    };
+    let oldest = members.iter().filter(is_its_rank).map(|member| member.process.age()).max()?;
+    let left = test.command.launcher_timeout?.saturating_sub(oldest) + AGE_PRECISION;
+    (left < lead + LONGEST_LAUNCH).then(|| Instant::now() + left)
+}
+
+/// Says whether any of `members` lived until `moment`.
+fn wait_while_alive(members: &[&Member], moment: Instant, audience: &mut dyn Audience) -> bool {
+    while members.iter().any(|member| member.process.is_still_alive()) && audience.pause() {
+        if Instant::now() >= moment {
+            return true;
+        }
+    }
+    false
 }
 
 struct Member {
@@ -65,14 +114,14 @@ fn members() -> Vec<Member> {
     members
 }
 
-fn roll_call(members: &[Member], test: &Test) -> String {
+fn list_processes(members: &[Member], test: &Test) -> String {
     let row = |Member { process, rank }: &Member| {
         let waits_in = String::from_utf8_lossy(&process.file("wchan")).into_owned();
         [
             rank.map(|rank| format!("rank {rank}")).unwrap_or_default(),
             format!("pid {}", process.pid.as_raw_nonzero()),
             process.state().into(),
-            format!("cpu {:.1}s", process.cpu_time().as_secs_f64()),
+            process.cpu_time().map_or("-".into(), |time| format!("cpu {:.1}s", time.as_secs_f64())),
             if waits_in.len() > 1 { format!("in {waits_in}") } else { "-".into() },
             process.command(),
         ]
@@ -106,9 +155,9 @@ fn suspects<'a>(members: &'a [Member], test: &Test) -> Vec<&'a Member> {
 }
 
 /// One line for each distinct stack, the commonest first.
-fn fold(stacks: Vec<(&Member, Stack)>) -> String {
+fn fold(stacks: &[(&Member, Stack)]) -> String {
     let noun = if stacks.iter().any(|(member, _)| member.rank.is_some()) { "rank" } else { "pid" };
-    let mut groups: Vec<(Stack, Vec<usize>)> = Vec::new();
+    let mut groups: Vec<(&Stack, Vec<usize>)> = Vec::new();
     for (member, stack) in stacks {
         let number = member.rank.unwrap_or(member.process.pid.as_raw_pid() as usize);
         match groups.iter_mut().find(|(known, _)| *known == stack) {
@@ -118,11 +167,14 @@ fn fold(stacks: Vec<(&Member, Stack)>) -> String {
     }
     groups.sort_by_key(|(_, numbers)| std::cmp::Reverse(numbers.len()));
     let majority = groups.first().map_or(0, |(_, numbers)| numbers.len());
-    let line = |(stack, numbers): &(Stack, Vec<usize>)| {
+    let line = |(stack, numbers): &(&Stack, Vec<usize>)| {
         let shown = match stack {
             Ok(frames) if frames.len() > DEEPEST => frames[..DEEPEST].join(" < ") + " < ...",
             Ok(frames) => frames.join(" < "),
-            Err(why) => format!("no stack ({why})"),
+            Err(NoStack::Failed(why)) => format!("no stack ({why})"),
+            Err(NoStack::LeftAlone(call)) => {
+                format!("left alone, as taking its stack would interrupt {call}")
+            }
         };
         let is_odd = stack.is_ok() && groups.len() == 2 && numbers.len() == 1 && majority > 1;
         format!(
@@ -144,6 +196,6 @@ fn listed(noun: &str, numbers: &[usize]) -> String {
 }
 
 fn is_shell(process: &Process) -> bool {
-    let interpreter = std::fs::read_link(format!("/proc/{}/exe", process.pid.as_raw_nonzero()));
-    interpreter.is_ok_and(|file| crate::command::is_shell(file.as_os_str().as_encoded_bytes()))
+    let program = process.path("exe").and_then(|link| link.read_link().ok());
+    program.is_some_and(|file| crate::command::is_shell(file.as_os_str().as_encoded_bytes()))
 }

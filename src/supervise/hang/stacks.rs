@@ -1,6 +1,7 @@
 //! Taking the stacks of live processes with py-spy, eu-stack or gdb.
 
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
@@ -9,13 +10,31 @@ use std::time::Instant;
 use rustix::fs::MemfdFlags;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
+use super::blocked::{self, Threads};
 use crate::base::env::Env;
 use crate::base::sys::{self, SignalSet, Spawn};
 use crate::base::text;
 use crate::process::table::Process;
 
 /// Function names, innermost first, or why there are none.
-pub type Stack = Result<Vec<String>, String>;
+pub type Stack = Result<Vec<String>, NoStack>;
+
+#[derive(Clone, PartialEq)]
+pub enum NoStack {
+    Failed(String),
+    /// Stopping the process would have interrupted this system call.
+    LeftAlone(&'static str),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Care {
+    /// The test is lost anyway.
+    None,
+    InterruptNothing,
+}
+
+/// How often a process is looked at before it is stopped. One look could fall between two waits.
+const LOOKS: usize = 5;
 
 /// gdb can take a gigabyte for one rank of a GPU program.
 const AT_ONCE: usize = 8;
@@ -28,6 +47,8 @@ struct Tool {
     /// The process id goes last.
     command: &'static [&'static str],
     only_python: bool,
+    stops: Option<Threads>,
+    /// The function's name, if the line is a frame.
     frame: fn(&str) -> Option<&str>,
 }
 
@@ -36,18 +57,21 @@ const TOOLS: [Tool; 3] = [
     Tool {
         command: &["py-spy", "dump", "--nonblocking", "--pid"],
         only_python: true,
+        stops: None,
         // `    test_ring (test_ring.py:12)`
         frame: |line| line.strip_prefix("    "),
     },
     Tool {
         command: &["eu-stack", "-1", "-p"],
         only_python: false,
+        stops: Some(Threads::Main),
         // `#0  0x00007f3c pause`
         frame: |line| Some(line.strip_prefix('#')?.split_once(" 0x")?.1.split_once(' ')?.1),
     },
     Tool {
         command: &["gdb", "-nx", "-batch", "-ex", "backtrace 200", "-p"],
         only_python: false,
+        stops: Some(Threads::All),
         // `#1  0x00007f3c in main ()`
         frame: |line| {
             let call = line.strip_prefix('#')?.split_once(' ')?.1.split(" (").next()?;
@@ -63,7 +87,7 @@ impl Tool {
         let pid = process.pid.as_raw_nonzero().to_string();
         let argv: Vec<_> = self.command.iter().chain([&&*pid]).map(OsString::from).collect();
         let streams = [&input, &output, &output].map(|file| Some(file.as_fd()));
-        // With our mask, gdb would wait for ever for a SIGCHLD.
+        // No signal stays blocked, or gdb would wait for ever for a SIGCHLD.
         let tool =
             sys::spawn(&Spawn { argv: &argv, streams, group: None, mask: SignalSet::of([]) });
         Ok((tool?, output))
@@ -76,19 +100,31 @@ impl Tool {
         // py-spy lists every thread, the main one first.
         let lines = output.lines().skip_while(|line| (self.frame)(line).is_none());
         let frames = lines.take_while(|line| !line.starts_with("Thread ")).filter_map(self.frame);
-        let frames = tidy(frames);
+        let frames = trim(frames);
         if !frames.is_empty() {
             return Ok(frames);
         }
         // Numbers go, so that one complaint about several processes folds into one line.
         let complaint = output.lines().rfind(|line| line.contains(": ")).unwrap_or("it gave none");
         let complaint = text::excerpt(&complaint.replace(|c: char| c.is_ascii_digit(), ""), 120);
-        Err(format!("{}: {complaint}", self.command[0]))
+        Err(self.failure(complaint))
+    }
+
+    fn failure(&self, cause: impl Display) -> NoStack {
+        NoStack::Failed(format!("{}: {cause}", self.command[0]))
+    }
+
+    fn is_installed(&self) -> bool {
+        Env::default().find_program(self.command[0]).is_some()
+    }
+
+    fn can_read(&self, process: &Process) -> bool {
+        !self.only_python || ["python", "pytest"].iter().any(|name| process.name.starts_with(name))
     }
 }
 
-/// From the outermost library call, if there is one, out to `main`.
-fn tidy<'a>(frames: impl Iterator<Item = &'a str>) -> Vec<String> {
+/// The frames from the outermost library call, if there is one, out to `main`.
+fn trim<'a>(frames: impl Iterator<Item = &'a str>) -> Vec<String> {
     let names = frames.filter_map(|frame| frame.trim().split('@').next());
     let names = names.filter(|name| !["", "??"].contains(name));
     // PMPI_Barrier is MPI_Barrier under its other name.
@@ -99,64 +135,96 @@ fn tidy<'a>(frames: impl Iterator<Item = &'a str>) -> Vec<String> {
     }
     // `hipMalloc` is such a call, and `zero_buffer` is not.
     let is_call = |name: &&str| {
-        let begins_so = |prefix: &&str| {
+        let has_prefix = |prefix: &&str| {
             name.strip_prefix(prefix)
                 .is_some_and(|rest| prefix.ends_with('_') || rest.starts_with(char::is_uppercase))
         };
-        LIBRARY_CALLS.iter().any(begins_so)
+        LIBRARY_CALLS.iter().any(has_prefix)
     };
     let call = names.iter().rposition(is_call).unwrap_or(0);
     names[call..].iter().map(|name| text::excerpt(name, 100)).collect()
 }
 
-/// A stack for each process that an installed tool can look at. `pause` is called to pass the
-/// time, and returns false to give up.
+/// A stack for each process that an installed tool can look at. `pause` waits a moment, and returns
+/// false to give up.
 pub fn take(
     processes: &[&Process],
+    care: Care,
     deadline: Instant,
     mut pause: impl FnMut() -> bool,
 ) -> Vec<Option<Stack>> {
     // There is no time to download symbols.
     sys::set_variable("DEBUGINFOD_URLS".as_ref(), "".as_ref());
-    let has_ended = |tool| !matches!(waitpid(Some(tool), WaitOptions::NOHANG), Ok(None));
     let mut stacks = vec![None; processes.len()];
-    for tool in TOOLS.iter().filter(|tool| Env::default().find_program(tool.command[0]).is_some()) {
-        let is_python = |process: &Process| {
-            ["python", "pytest"].iter().any(|name| process.name.starts_with(name))
-        };
-        let wanted = |index: &usize| {
-            !matches!(stacks[*index], Some(Ok(_)))
-                && (!tool.only_python || is_python(processes[*index]))
-        };
-        let mut waiting: Vec<_> = (0..processes.len()).filter(wanted).rev().collect();
-        let mut running = Vec::new();
-        for index in &waiting {
-            stacks[*index] = Some(Err(format!("{} did not answer in time", tool.command[0])));
-        }
-        while !(waiting.is_empty() && running.is_empty()) && Instant::now() < deadline {
-            while running.len() < AT_ONCE
-                && let Some(index) = waiting.pop()
-            {
-                match tool.start(processes[index]) {
-                    Ok((child, output)) => running.push((index, child, output)),
-                    Err(cause) => {
-                        stacks[index] = Some(Err(format!("{}: {cause}", tool.command[0])))
-                    }
-                }
-            }
-            if !pause() {
-                break;
-            }
-            for (index, _, output) in running.extract_if(.., |(_, child, _)| has_ended(*child)) {
-                stacks[index] = Some(tool.read(output));
-            }
-        }
-        if !running.is_empty() {
-            for (_, child, _) in running {
-                let _ = kill_process(child, Signal::KILL);
-            }
+    for tool in TOOLS.iter().filter(|tool| tool.is_installed()) {
+        let jobs = processes.iter().zip(&mut stacks).map(|(process, stack)| Job { process, stack });
+        let jobs = jobs.filter(|job| job.is_open() && tool.can_read(job.process)).collect();
+        if !run(tool, jobs, care, || Instant::now() < deadline && pause()) {
             break;
         }
     }
     stacks
+}
+
+/// A process, and the place for its stack.
+struct Job<'a> {
+    process: &'a Process,
+    stack: &'a mut Option<Stack>,
+}
+
+impl Job<'_> {
+    /// Whether another tool is worth a try.
+    fn is_open(&self) -> bool {
+        matches!(self.stack, None | Some(Err(NoStack::Failed(_))))
+    }
+
+    /// Closes the job if stopping these threads would interrupt a system call.
+    fn leave_alone_if_fragile(&mut self, stopped: Option<Threads>) -> bool {
+        let call = stopped.and_then(|threads| blocked::fragile_call(self.process, threads));
+        call.inspect(|call| *self.stack = Some(Err(NoStack::LeftAlone(call)))).is_some()
+    }
+}
+
+/// Runs one tool on all the jobs. Returns false if `pause` gave up first.
+fn run(tool: &Tool, mut waiting: Vec<Job>, care: Care, mut pause: impl FnMut() -> bool) -> bool {
+    for job in &mut waiting {
+        *job.stack =
+            Some(Err(NoStack::Failed(format!("{} did not answer in time", tool.command[0]))));
+    }
+    let to_check = tool.stops.filter(|_| care == Care::InterruptNothing);
+    if to_check.is_some() && !waiting.is_empty() {
+        // The last look comes just before the tool starts.
+        for _ in 1..LOOKS {
+            waiting.retain_mut(|job| !job.leave_alone_if_fragile(to_check));
+            if !pause() {
+                return false;
+            }
+        }
+    }
+    let has_ended = |child| !matches!(waitpid(Some(child), WaitOptions::NOHANG), Ok(None));
+    let (mut waiting, mut running) = (waiting.into_iter(), Vec::new());
+    loop {
+        while running.len() < AT_ONCE
+            && let Some(mut job) = waiting.next()
+        {
+            if !job.leave_alone_if_fragile(to_check) {
+                match tool.start(job.process) {
+                    Ok((child, output)) => running.push((job, child, output)),
+                    Err(cause) => *job.stack = Some(Err(tool.failure(cause))),
+                }
+            }
+        }
+        if running.is_empty() {
+            return true;
+        }
+        if !pause() {
+            for (_, child, _) in running {
+                let _ = kill_process(child, Signal::KILL);
+            }
+            return false;
+        }
+        for (job, _, output) in running.extract_if(.., |(_, child, _)| has_ended(*child)) {
+            *job.stack = Some(tool.read(output));
+        }
+    }
 }

@@ -18,6 +18,7 @@ use rustix::stdio::{stderr, stdout};
 
 use crate::base::console;
 use crate::plan::Plan;
+use crate::process::table;
 use crate::record::files::Files;
 use crate::record::log::Log;
 use crate::verdict::{Findings, Lines};
@@ -180,6 +181,9 @@ impl<'a> Tee<'a> {
     }
 
     fn report_trouble(&mut self) {
+        if let Some(warning) = table::take_warning() {
+            self.announce(format_args!("rankshim: warning: {warning}"));
+        }
         if let Some(cause) = self.log.take_trouble() {
             self.say(format_args!("rankshim: warning: the log is cut short: {cause}"));
         }
