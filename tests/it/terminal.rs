@@ -204,3 +204,18 @@ fn pipes_serve_where_no_pseudo_terminal_can_be_had() {
     terminal.answers("unshare -Urm ./confined\n", "on a pipe");
     terminal.answers("", "prompt> ");
 }
+
+#[test]
+fn keys_go_to_whichever_of_stdin_and_stderr_is_read() {
+    let sandbox = Sandbox::new();
+    sandbox.script(
+        "pager",
+        "stty -icanon -echo <&2; echo ready; echo \"got $(head -c 1 <&2)\"; stty icanon echo <&2",
+    );
+    sandbox.script("late", "sleep 0.5; read line; echo \"got $line\"");
+    let mut terminal = Terminal::open(&sandbox);
+    terminal.answers("rankshim t ./pager\n", "ready");
+    terminal.answers("q", "got q");
+    terminal.answers("", "prompt> ");
+    terminal.answers("rankshim t ./late\ntyped ahead\n", "got typed ahead");
+}

@@ -1,14 +1,15 @@
 //! A pseudo-terminal for the test to write to, where our own output goes to a terminal.
 //!
-//! It carries output only. The test keeps the real terminal as its stdin and its controlling
-//! terminal, so the keyboard and job control need nothing from us.
+//! The test keeps the real terminal as its stdin and its controlling terminal, so job control needs
+//! nothing from us. What it does to the pty, besides writing, is passed on to the real terminal.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, setpgid};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use rustix::termios::{
     OptionalActions, OutputModes, SpecialCodeIndex, Termios, tcgetattr, tcgetpgrp, tcgetwinsize,
@@ -19,11 +20,13 @@ use rustix::time::{
     timerfd_settime,
 };
 
-use crate::base::sys;
+use crate::base::sys::{self, SignalSet};
 use crate::process::table;
 
-/// Nothing tells us of a new window size or new modes, so we look this often.
+/// Nothing tells us of a new window size, new modes or a reader of the pty, so we look this often.
 const SYNC_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+/// Another process may take the keys just before we do.
+const KEY_PATIENCE: Duration = Duration::from_millis(10);
 
 pub struct Pty {
     master: OwnedFd,
@@ -41,8 +44,7 @@ impl Pty {
         let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
         grantpt(&master)?;
         unlockpt(&master)?;
-        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let slave = rustix::fs::open(ptsname(&master, Vec::new())?, flags, Mode::empty())?;
+        let slave = open_slave(&master, OFlags::RDWR)?;
         rustix::io::ioctl_fionbio(&master, true)?;
         tcsetattr(&slave, OptionalActions::Now, &tcgetattr(terminal)?)?;
         tcsetwinsize(&slave, tcgetwinsize(terminal)?)?;
@@ -99,6 +101,29 @@ impl Pty {
             self.pass_modes_on(modes);
         }
         self.follow_window_size();
+        self.pass_keys_on();
+    }
+
+    /// Pagers read the keyboard through stderr. Keys that nobody awaits there are left for stdin.
+    fn pass_keys_on(&self) {
+        let has_keys = rustix::io::ioctl_fionread(self.terminal).is_ok_and(|length| length > 0);
+        if !(has_keys && self.is_in_foreground() && self.has_blocked_reader()) {
+            return;
+        }
+        // Only the foreground group may read a terminal, so we join it, but must not stop with it.
+        SignalSet::of([libc::SIGTSTP, libc::SIGTTIN]).block();
+        let _ = setpgid(None, self.tests_group);
+        let mut keys = [0; 1024];
+        let read =
+            sys::interrupt_after(KEY_PATIENCE, || rustix::io::read(self.terminal, &mut keys));
+        let _ = setpgid(None, None);
+        let _ = rustix::io::write(&self.master, &keys[..read.unwrap_or(0)]);
+    }
+
+    /// A terminal admits one reader at a time, so even a read of nothing would then have to wait.
+    fn has_blocked_reader(&self) -> bool {
+        let slave = open_slave(&self.master, OFlags::RDONLY | OFlags::NONBLOCK);
+        slave.is_ok_and(|slave| rustix::io::read(slave, &mut [0; 0]) == Err(Errno::AGAIN))
     }
 
     /// Curses, for one, sets the keyboard's modes through stdout, and then reads stdin.
@@ -138,6 +163,11 @@ impl AsFd for Pty {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.master.as_fd()
     }
+}
+
+fn open_slave(master: &OwnedFd, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+    let flags = flags | OFlags::NOCTTY | OFlags::CLOEXEC;
+    rustix::fs::open(ptsname(master, Vec::new())?, flags, Mode::empty())
 }
 
 fn are_alike(a: &Termios, b: &Termios) -> bool {
