@@ -160,7 +160,7 @@ function(_rankshim_check_test name)
   foreach(property WILL_FAIL PASS_REGULAR_EXPRESSION)
     if(${property})
       message(WARNING "Test ${name} has ${property}, under which CTest can take rankshim's errors "
-                      "and timeouts for passes. Use an xfail or fail_on_output rule instead.")
+                      "and timeouts for passes. Use an xfail or require_output rule instead.")
     endif()
   endforeach()
 endfunction()

@@ -167,10 +167,12 @@ fn ctest_problems(listed: &Listed, test: &Test, rules: &Rules) -> Result<Vec<Str
             "lacks SKIP_RETURN_CODE {skip_code}, so CTest takes a skip for a failure"
         ));
     }
-    for property in ["WILL_FAIL", "PASS_REGULAR_EXPRESSION"] {
+    for (property, rule_key) in
+        [("WILL_FAIL", "xfail"), ("PASS_REGULAR_EXPRESSION", "require_output")]
+    {
         if listed.property(property).is_some_and(|value| *value != Value::Bool(false)) {
             problems.push(format!(
-                "has {property}, so CTest can take an error or a timeout for a pass; use xfail"
+                "has {property}, so CTest can take an error or a timeout for a pass; use {rule_key}"
             ));
         }
     }

@@ -45,6 +45,7 @@ fn wrapped_ctest_tests_with_wrong_properties_are_named() {
         .prints("other_code: lacks SKIP_RETURN_CODE 77")
         .prints("inverted: has WILL_FAIL")
         .prints("inverted: has PASS_REGULAR_EXPRESSION")
+        .prints("use require_output")
         .prints("4 findings");
 }
 
