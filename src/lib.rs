@@ -25,8 +25,6 @@ use base::exit::Exit;
 use cli::options::Options;
 use cli::{Invocation, Mode};
 use plan::{Site, Test};
-use run::Run;
-use verdict::Outcome;
 
 /// Runs the command line of this process and ends the process.
 pub fn main() -> ! {
@@ -59,8 +57,8 @@ fn dispatch(call: Invocation) -> Result<Exit> {
             let (options, mistake) = Options::resolve_what_is_valid(&call.flags, &env);
             let test = Test::new(call.name, call.command, env, options)?;
             let outcome = match mistake {
-                Some(mistake) => Run::begin(&test).end_unrun(Outcome::error(mistake)),
-                None => run::test(&test, &site),
+                Some(mistake) => run::refuse(&test, mistake),
+                None => run::only_test(&test, &site),
             };
             Ok(outcome.exit)
         }

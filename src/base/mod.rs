@@ -1,5 +1,6 @@
 //! What every other folder uses, and which knows nothing of tests.
 
+pub(crate) mod channel;
 pub mod colour;
 pub(crate) mod console;
 pub mod duration;

@@ -86,14 +86,26 @@ impl SignalSet {
     }
 }
 
-/// The next pending signal, and whether the kernel (for a terminal) rather than a process sent it.
-pub fn read_signal(fd: BorrowedFd) -> Option<(c_int, bool)> {
+#[derive(Clone, Copy)]
+pub enum Sender {
+    /// On behalf of a terminal, for the signals that concern us.
+    Kernel,
+    /// `None` if it is outside our PID namespace.
+    Process(Option<Pid>),
+}
+
+/// The next pending signal.
+pub fn read_signal(fd: BorrowedFd) -> Option<(c_int, Sender)> {
     // SAFETY: the structure is plain integers, and `read` is given its exact size.
-    unsafe {
+    let (read, info) = unsafe {
         let mut info: libc::signalfd_siginfo = mem::zeroed();
-        let read = libc::read(fd.as_raw_fd(), (&raw mut info).cast(), size_of_val(&info));
-        (read > 0).then_some((info.ssi_signo as c_int, info.ssi_code == libc::SI_KERNEL))
-    }
+        (libc::read(fd.as_raw_fd(), (&raw mut info).cast(), size_of_val(&info)), info)
+    };
+    let sender = match info.ssi_code {
+        libc::SI_KERNEL => Sender::Kernel,
+        _ => Sender::Process(Pid::from_raw(info.ssi_pid as i32)),
+    };
+    (read > 0).then_some((info.ssi_signo as c_int, sender))
 }
 
 pub enum Disposition {

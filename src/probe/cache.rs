@@ -1,22 +1,24 @@
 //! The per-user cache of slow answers, one file for each question.
 
 use std::fmt;
-use std::fs::{DirBuilder, File};
+use std::fs::{DirBuilder, File, TryLockError};
 use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh64::xxh64;
 
+use crate::base::console;
 use crate::base::env::{Env, host_name};
-use crate::base::{console, sys};
+use crate::process::Signals;
 
 /// How long a question that timed out is not asked again.
 const TIMEOUT_MEMORY: Duration = Duration::from_secs(300);
 /// How long to wait for another run that is asking the same question: longer than any probe.
 const LOCK_PATIENCE: Duration = Duration::from_secs(25);
+const LOCK_RETRY: Duration = Duration::from_millis(5);
 /// A probe's whole output, with every byte escaped.
 const ENTRY_LIMIT: u64 = 7 << 20;
 
@@ -24,6 +26,12 @@ const ENTRY_LIMIT: u64 = 7 << 20;
 pub enum Failure {
     TimedOut,
     Other(String),
+}
+
+impl Failure {
+    pub(super) fn cancelled() -> Self {
+        Self::Other("was cancelled".into())
+    }
 }
 
 impl fmt::Display for Failure {
@@ -69,7 +77,7 @@ pub fn remember(
         .create(&folder)
         .and_then(|()| open(&path, true));
     if let Ok(file) = &file {
-        let _ = sys::interrupt_after(LOCK_PATIENCE, || file.lock());
+        wait_for_lock(file)?;
         if let Some(known) = recall(file, stamp) {
             return known;
         }
@@ -86,6 +94,19 @@ pub fn remember(
         }
     }
     answer
+}
+
+/// Waits for another run that is asking the same question. Without the lock, we just ask too.
+fn wait_for_lock(file: &File) -> Result<(), Failure> {
+    let Ok(signals) = Signals::catch() else { return Ok(()) };
+    let give_up = Instant::now() + LOCK_PATIENCE;
+    while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < give_up {
+        if signals.sleep_until(Instant::now() + LOCK_RETRY).is_err() {
+            signals.hand_back();
+            return Err(Failure::cancelled());
+        }
+    }
+    Ok(())
 }
 
 fn folder() -> PathBuf {

@@ -13,17 +13,15 @@ use rustix::event::{PollFd, PollFlags};
 
 use crate::base::exit::Exit;
 use crate::base::sys;
-use crate::process::{self, Front, Signals, Stop, Tree, Watchdog};
+use crate::process::{self, Front, Order, Signals, Tree, Watchdog};
 use cache::Failure;
 
 const OUTPUT_LIMIT: usize = 1 << 20;
 
-/// The program's standard output, if it exits 0. If rankshim is cancelled meanwhile, it dies here.
-pub fn run(
-    argv: &[OsString],
-    library_path: Option<&OsStr>,
-    limit: Duration,
-) -> Result<String, Failure> {
+type Answer = Result<String, Failure>;
+
+/// The program's standard output, if it exits 0.
+pub fn run(argv: &[OsString], library_path: Option<&OsStr>, limit: Duration) -> Answer {
     let not_started = |cause| Failure::Other(format!("could not be started: {cause}"));
     let signals = Signals::catch().map_err(not_started)?;
     let mut watchdog = Watchdog::start(&signals, |front| {
@@ -31,22 +29,22 @@ pub fn run(
             sys::set_variable("LD_LIBRARY_PATH".as_ref(), path);
         }
         let answer = collect(argv, limit, front, &signals);
-        front.report(&answer.unwrap_or_else(|cause| Err(not_started(cause))));
+        front.report(answer.unwrap_or_else(|cause| Err(not_started(cause))));
     })
     .map_err(not_started)?;
     let answer = watchdog.report();
-    if let Some(signal) = watchdog.finish(false) {
-        Exit::Signal(signal).leave();
-    }
+    watchdog.finish(false);
+    drop(watchdog);
+    signals.hand_back();
     answer.unwrap_or_else(|| Err(Failure::Other("was killed".into())))
 }
 
 fn collect(
     argv: &[OsString],
     limit: Duration,
-    front: &mut Front,
+    front: &mut Front<Answer>,
     signals: &Signals,
-) -> io::Result<Result<String, Failure>> {
+) -> io::Result<Answer> {
     let (mut pipe, writer) = io::pipe()?;
     let null = File::options().read(true).write(true).open("/dev/null")?;
     let streams = [null.as_fd(), writer.as_fd(), null.as_fd()].map(Some);
@@ -55,8 +53,8 @@ fn collect(
     let (mut output, mut chunk) = (Vec::new(), vec![0; 1 << 16]);
     // `writer` stays open, so the pipe is ready only when it holds something.
     let answer = loop {
-        let mut fds = [pipe.as_fd(), front.as_fd(), signals.as_fd()]
-            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        let mut fds = vec![PollFd::new(&pipe, PollFlags::IN)];
+        fds.extend(front.interests());
         process::poll(
             &mut fds,
             Some(if tree.status().is_some() { Instant::now() } else { deadline }),
@@ -66,14 +64,12 @@ fn collect(
             output.extend(&chunk[..length.min(OUTPUT_LIMIT - output.len())]);
             continue;
         }
-        let stop = front.hear().or_else(|| signals.take());
+        let is_cancelled = matches!(front.next_order(), Some(Order::Cancel(_)));
         match tree.status() {
             _ if output.len() == OUTPUT_LIMIT => break Ok(()),
             Some(Exit::SUCCESS) => break Ok(()),
             Some(status) => break Err(Failure::Other(format!("ended with {status}"))),
-            None if matches!(stop, Some(Stop::Cancel { .. })) => {
-                break Err(Failure::Other("was cancelled".into()));
-            }
+            None if is_cancelled => break Err(Failure::cancelled()),
             None if Instant::now() >= deadline => break Err(Failure::TimedOut),
             None => tree.reap(),
         };

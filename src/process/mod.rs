@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::stdio::{stderr, stdin, stdout};
-pub use signals::{Signals, Stop};
+pub use signals::{Cancellation, Order, Signals};
 pub use tree::{Tree, kill_children};
 pub use watchdog::{Front, Watchdog};
 

@@ -2,163 +2,172 @@
 //!
 //! The front process is the one that the caller started. It forks the watchdog, which starts the
 //! command. Both are subreapers and share a socket, so whichever is killed, the other sees the
-//! socket close and ends what is left.
+//! socket close and ends what is left. [`Order`]s go one way over it, and [`News`] the other.
 
-use std::io::{self, Read, Write};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
 use rustix::event::{PollFd, PollFlags};
-use rustix::net::RecvFlags;
-use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper};
-use serde::Serialize;
+use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, waitpid};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-use super::{Signals, Stop, table, tree};
-use crate::base::sys::{self, SignalSet};
+use super::{Cancellation, Order, Signals, table, tree};
+use crate::base::channel::Channel;
+use crate::base::sys::{self, Sender, SignalSet};
 
-/// A [`Stop`] crosses the socket as one byte: the signal, with this bit if the terminal sent it,
-/// or 0 for a timeout.
-const FROM_TERMINAL: u8 = 0x80;
-
-/// The front process's view of the watchdog.
-pub struct Watchdog<'a> {
-    pid: Pid,
-    socket: UnixStream,
-    signals: &'a Signals,
-    inbox: Vec<u8>,
-    has_hung_up: bool,
-    cancelled: Option<i32>,
-    /// Children that were ours before the watchdog, as after `server & exec rankshim …`.
-    strangers: Vec<Pid>,
+/// What a watchdog tells the front process.
+#[derive(Serialize, Deserialize)]
+enum News<Report> {
+    /// The command's process id.
+    Started(i32),
+    /// Someone sent this signal to the watchdog itself.
+    Signalled(i32),
+    Ended(Report),
 }
 
-impl<'a> Watchdog<'a> {
-    pub fn start(signals: &'a Signals, work: impl FnOnce(&mut Front)) -> io::Result<Self> {
-        let strangers =
-            if tree::has_children() { table::descendants(|_| true) } else { Vec::new() };
-        let strangers = strangers.iter().map(|process| process.pid).collect();
-        let (socket, other_end) = UnixStream::pair()?;
+/// The front process's view of a watchdog.
+pub struct Watchdog<'a, Report> {
+    pid: Pid,
+    channel: Channel<News<Report>, Order>,
+    signals: &'a Signals,
+    report: Option<Report>,
+    has_reported: bool,
+    /// Children that were ours before the watchdog, as after `server & exec rankshim …`.
+    earlier_children: Vec<Pid>,
+}
+
+impl<'a, Report: Serialize + DeserializeOwned> Watchdog<'a, Report> {
+    pub fn start(signals: &'a Signals, work: impl FnOnce(&mut Front<Report>)) -> io::Result<Self> {
+        let earlier = if tree::has_children() { table::descendants(|_| true) } else { Vec::new() };
+        let (our_end, its_end) = UnixStream::pair()?;
         set_child_subreaper(Some(getpid()))?;
         let Some(pid) = sys::fork()? else {
-            drop(socket);
+            drop(our_end);
             let _ = set_child_subreaper(Some(getpid()));
             // The watchdog writes to the terminal from the background.
             SignalSet::of([libc::SIGTTOU]).block();
-            work(&mut Front { socket: other_end, is_gone: false });
+            work(&mut Front { channel: Channel::new(its_end), signals, is_gone: false });
             sys::exit(0)
         };
         Ok(Self {
             pid,
-            socket,
+            channel: Channel::new(our_end),
             signals,
-            inbox: Vec::new(),
-            has_hung_up: false,
-            cancelled: None,
-            strangers,
+            report: None,
+            has_reported: false,
+            earlier_children: earlier.iter().map(|process| process.pid).collect(),
         })
     }
 
-    /// Passes signals on until the watchdog reports. `None` if it was killed first.
-    pub fn report<T: DeserializeOwned>(&mut self) -> Option<T> {
-        self.relay();
-        while !self.inbox.ends_with(b"\n") && !self.has_hung_up {
-            self.listen();
-        }
-        serde_json::from_slice(&self.inbox).ok()
+    pub fn order(&self, order: Order) {
+        self.channel.send(&order);
     }
 
-    /// The signal that cancelled the run, even if the command ended before the watchdog heard.
-    pub fn cancelled(&self) -> Option<i32> {
-        self.cancelled
-    }
-
-    /// Waits for the watchdog to finish writing and, unless it `lingers`, to exit.
-    pub fn finish(mut self, lingers: bool) -> Option<i32> {
-        while !self.has_hung_up {
-            self.listen();
-        }
-        if !lingers {
-            let _ = rustix::io::retry_on_intr(|| {
-                rustix::process::waitpid(Some(self.pid), WaitOptions::empty())
-            });
-        }
-        if !self.inbox.ends_with(b"\n") {
-            tree::kill_children(&self.strangers);
-        }
-        self.cancelled
-    }
-
-    fn listen(&mut self) {
-        let mut fds =
-            [PollFd::new(&self.socket, PollFlags::IN), PollFd::new(self.signals, PollFlags::IN)];
-        super::poll(&mut fds, None);
-        if !fds[0].revents().is_empty() {
-            let mut chunk = [0; 4096];
-            let length = self.socket.read(&mut chunk).unwrap_or(0);
-            self.inbox.extend(&chunk[..length]);
-            self.has_hung_up = length == 0;
-        }
-        self.relay();
-    }
-
-    fn relay(&mut self) {
-        while let Some(stop) = self.signals.take_in_front() {
-            let message = match stop {
-                Stop::TimeOut => 0,
-                Stop::Cancel { signal, from_terminal } => {
-                    self.cancelled.get_or_insert(signal);
-                    signal as u8 | if from_terminal { FROM_TERMINAL } else { 0 }
+    /// Takes in the news that has come, and passes on the orders that follow from our signals.
+    pub fn catch_up(&mut self) {
+        while let Some(Ok(news)) = self.channel.receive() {
+            match news {
+                News::Started(pid) => self.signals.note_command(Pid::from_raw(pid)),
+                News::Signalled(signal) => {
+                    if let Some(order) = self.signals.order_for(signal, Sender::Process(None)) {
+                        self.order(order);
+                    }
                 }
-            };
-            let _ = self.socket.write(&[message]);
+                News::Ended(report) => (self.report, self.has_reported) = (Some(report), true),
+            }
         }
+        while let Some(order) = self.signals.next_order() {
+            self.order(order);
+        }
+    }
+
+    /// Whether it has nothing more to say.
+    pub fn has_hung_up(&self) -> bool {
+        self.channel.is_closed()
+    }
+
+    /// Waits for the report. `None` if the watchdog was killed first.
+    pub fn report(&mut self) -> Option<Report> {
+        while !self.has_reported && !self.has_hung_up() {
+            self.wait();
+        }
+        self.report.take()
+    }
+
+    /// Waits for the watchdog to finish writing and, unless it `stays` for kept children, to exit.
+    pub fn finish(&mut self, stays: bool) {
+        while !self.has_hung_up() {
+            self.wait();
+        }
+        if !stays {
+            let _ = rustix::io::retry_on_intr(|| waitpid(Some(self.pid), WaitOptions::empty()));
+        }
+        if !self.has_reported {
+            tree::kill_children(&self.earlier_children);
+        }
+    }
+
+    fn wait(&mut self) {
+        let mut fds = [self.channel.as_fd(), self.signals.as_fd()]
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        super::poll(&mut fds, self.signals.next_look());
+        self.catch_up();
+    }
+}
+
+impl<Report> AsFd for Watchdog<'_, Report> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
     }
 }
 
 /// The watchdog's view of the front process.
-pub struct Front {
-    socket: UnixStream,
+pub struct Front<'a, Report> {
+    channel: Channel<Order, News<Report>>,
+    signals: &'a Signals,
     is_gone: bool,
 }
 
-impl Front {
-    /// The next demand that the front process passed on. Its death is one.
-    pub fn hear(&mut self) -> Option<Stop> {
-        let mut message = [0];
-        match rustix::net::recv(&self.socket, &mut message, RecvFlags::DONTWAIT) {
-            _ if self.is_gone => None,
-            Ok((1, _)) if message == [0] => Some(Stop::TimeOut),
-            Ok((1, _)) => Some(Stop::Cancel {
-                signal: (message[0] & !FROM_TERMINAL).into(),
-                from_terminal: message[0] & FROM_TERMINAL != 0,
-            }),
-            Err(rustix::io::Errno::AGAIN) => None,
-            _ => {
-                self.is_gone = true;
-                Some(Stop::Cancel { signal: libc::SIGTERM, from_terminal: false })
-            }
-        }
+impl<Report: Serialize> Front<'_, Report> {
+    /// What to poll before calling `next_order`. A child's exit wakes it too.
+    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let orders = (!self.is_gone).then(|| PollFd::new(&self.channel, PollFlags::IN));
+        orders.into_iter().chain([PollFd::new(self.signals, PollFlags::IN)])
     }
 
-    /// If so, there is nothing left to poll for.
+    /// The front process's death is an order to cancel, and so is any signal after that.
+    pub fn next_order(&mut self) -> Option<Order> {
+        while let Some((signal, _)) = self.signals.next_signal() {
+            if self.is_gone {
+                return Some(Order::Cancel(Cancellation::by(signal)));
+            }
+            self.channel.send(&News::Signalled(signal));
+        }
+        if self.is_gone {
+            return None;
+        }
+        let order = self.channel.receive().and_then(Result::ok);
+        self.is_gone = self.channel.is_closed();
+        order.or(self.is_gone.then_some(Order::Cancel(Cancellation::by(libc::SIGTERM))))
+    }
+
     pub fn is_gone(&self) -> bool {
         self.is_gone
     }
 
-    pub fn report(&mut self, outcome: &impl Serialize) {
-        let _ = crate::base::console::json_line(&mut self.socket, outcome);
+    pub fn tell_started(&self, command: Pid) {
+        self.channel.send(&News::Started(command.as_raw_pid()));
+    }
+
+    pub fn report(&self, report: Report) {
+        self.channel.send(&News::Ended(report));
     }
 
     /// Lets the front process go while the watchdog stays.
     pub fn hang_up(&mut self) {
-        let _ = self.socket.shutdown(std::net::Shutdown::Both);
+        self.channel.finish_sending();
         self.is_gone = true;
-    }
-}
-
-impl AsFd for Front {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
     }
 }

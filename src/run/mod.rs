@@ -1,185 +1,184 @@
-//! Running one test, as the front process sees it: record, plan, placement, attempts, record.
+//! The front process: one test from record to record, by way of its plan, placement and attempts.
 
+mod case;
 mod placement;
 
 use std::io::{self, IsTerminal};
 use std::os::unix::process::CommandExt;
-use std::time::{Instant, SystemTime};
 
-use placement::Placement;
+pub use case::Case;
+pub use placement::Placement;
 
-use crate::base::exit::Exit;
 use crate::base::{console, text};
 use crate::command::Launcher;
-use crate::plan::Plan;
-use crate::plan::{Facts, Site, Test};
+use crate::plan::{Facts, Plan, Site, Test};
 use crate::process::{Signals, Watchdog};
-use crate::record::files::Files;
-use crate::record::{Moment, Record, Verdict};
-use crate::supervise::{Attempt, Report};
-use crate::verdict::{Judge, Outcome};
+use crate::record::Verdict;
+use crate::rules::Rules;
+use crate::supervise::{Launch, Report};
+use crate::verdict::Outcome;
 
-pub fn test(test: &Test, site: &Site) -> Outcome {
-    console::speak_of_test(&test.name());
-    if test.command.is_listing() {
-        let argv = &test.command.argv;
-        let cause = std::process::Command::new(&argv[0]).args(&argv[1..]).exec();
-        let outcome = Outcome::not_started(&argv[0], &cause);
-        console::note(outcome.reason.as_deref().unwrap_or_default());
-        return outcome;
-    }
-    Run::begin(test).decide(site, Outcome::skipped)
+/// What becomes of a test that needs more GPUs than there are.
+#[derive(Clone, Copy)]
+pub enum IfUnfit {
+    Skip,
+    Fail,
 }
 
-/// A run whose record says `running`. It is begun before anything that could hang or be killed,
-/// so that an earlier pass is never left standing.
-pub struct Run<'a> {
+/// Runs the only test of this process, which becomes the command if that merely lists tests.
+pub fn only_test(test: &Test, site: &Site) -> Outcome {
+    if test.command.is_listing() {
+        pass_through(test)
+    } else {
+        self::test(test, site, IfUnfit::Skip)
+    }
+}
+
+pub fn test(test: &Test, site: &Site, if_unfit: IfUnfit) -> Outcome {
+    let mut run = Run::begin(test);
+    let rules = match site.rules(&test.options, &test.env) {
+        Ok(rules) => rules,
+        Err(cause) => return run.conclude(Outcome::error(cause), None),
+    };
+    let mut signals = match Signals::catch() {
+        Ok(signals) => signals,
+        Err(cause) => return run.conclude(cannot_supervise(cause), None),
+    };
+    signals.leave_keyboard_alone = is_interactive(test);
+    let outcome =
+        run.plan_and_attempt(&rules, site, &signals, if_unfit).unwrap_or_else(|unrun| unrun);
+    run.conclude(outcome, signals.check().err())
+}
+
+/// Records a test that cannot be run, for a cause that the caller found.
+pub fn refuse(test: &Test, cause: impl ToString) -> Outcome {
+    Run::begin(test).conclude(Outcome::error(cause), None)
+}
+
+/// Becomes the command, or returns why it cannot.
+fn pass_through(test: &Test) -> Outcome {
+    let argv = &test.command.argv;
+    let cause = std::process::Command::new(&argv[0]).args(&argv[1..]).exec();
+    let outcome = Outcome::not_started(&argv[0], &cause);
+    console::note(outcome.reason.as_deref().unwrap_or_default());
+    outcome
+}
+
+struct Run<'a> {
     test: &'a Test,
-    files: Files,
-    record: Record,
-    started: Instant,
+    case: Case,
+    /// The verdict whose closing lines a watchdog has written.
+    announced: Option<Verdict>,
 }
 
 impl<'a> Run<'a> {
-    pub fn begin(test: &'a Test) -> Self {
-        let record = Record {
-            started: Some(Moment(SystemTime::now())),
-            command: text::strings(&test.command.argv),
-            ranks: test.ranks(),
-            rank: test.rank.map(|rank| rank.rank),
-            ..Record::new(test.name().into(), Verdict::Running)
-        };
-        let mut files = Files::claim(test.claim());
-        files.write_record(&record);
-        Self { test, files, record, started: Instant::now() }
+    fn begin(test: &'a Test) -> Self {
+        console::speak_of_test(&test.name());
+        Self { test, case: Case::begin(test), announced: None }
     }
 
-    /// Plans the test and acts on the plan. `unfit` is what becomes of a test that lacks GPUs.
-    pub fn decide(mut self, site: &Site, unfit: fn(&Test, String) -> Outcome) -> Outcome {
+    /// `Err` is the outcome of a test that was not run to its end.
+    fn plan_and_attempt(
+        &mut self,
+        rules: &Rules,
+        site: &Site,
+        signals: &Signals,
+        if_unfit: IfUnfit,
+    ) -> Result<Outcome, Outcome> {
         let test = self.test;
-        let rules = match site.rules(&test.options, &test.env) {
-            Ok(rules) => rules,
-            Err(error) => return self.end_unrun(Outcome::error(error)),
-        };
-        let facts = match Facts::gather(test, &rules, site) {
-            Ok(facts) => facts,
-            Err(error) => return self.end_unrun(Outcome::error(error)),
-        };
-        self.record.backend = Some(facts.backend().into());
+        let facts = Facts::gather(test, rules, site).map_err(Outcome::error)?;
+        self.case.note_backend(facts.backend());
         if !test.options.no_banner {
             console::say(banner(&facts));
         }
-        let plan = match Plan::decide(&facts) {
-            Ok(plan) => plan,
-            Err(error) => return self.end_unrun(Outcome::error(error)),
-        };
-        match (plan.skip, plan.reason_to_skip()) {
-            (Some(reason), _) => self.end_unrun(Outcome::skipped(test, reason.into())),
-            (None, Some(shortage)) => self.end_unrun(unfit(test, shortage.into())),
-            (None, None) => {
-                plan.caveat().inspect(|caveat| console::note(caveat));
-                self.record.ignored_skip = plan.ignored_skip.map(String::from);
-                self.carry_out(&plan, site).unwrap_or_else(|cause| {
-                    self.end_unrun(Outcome::error(format_args!(
-                        "cannot supervise the test: {cause}"
-                    )))
-                })
-            }
+        let mut plan = Plan::decide(&facts).map_err(Outcome::error)?;
+        match (plan.reason_to_skip(), plan.skip, if_unfit) {
+            (Some(shortage), None, IfUnfit::Fail) => return Err(Outcome::error(shortage)),
+            (Some(reason), ..) => return Err(Outcome::skipped(test, reason)),
+            (None, ..) => signals.check().map_err(Outcome::cancelled)?,
         }
+        if let Some(caveat) = plan.caveat() {
+            console::note(caveat);
+        }
+        if is_interactive(test) {
+            (plan.settings.timeout, plan.settings.retries) = (None, None);
+        }
+        let placement = Placement::take(test, &plan, &site.machine, signals);
+        self.attempt(&plan, placement.map_err(Outcome::cancelled)?, site, signals)
     }
 
-    /// Ends a run whose verdict no watchdog has announced.
-    pub fn end_unrun(&mut self, outcome: Outcome) -> Outcome {
-        let outcome = outcome.never_as_skip(self.test.options.skip_code);
-        outcome
-            .closing_lines(
-                self.test,
-                self.record.log.as_ref().map(|_| self.files.log_path()).as_deref(),
-            )
-            .inspect(|lines| console::say(lines));
-        self.write_outcome(&outcome);
-        outcome
-    }
-
-    fn carry_out(&mut self, plan: &Plan, site: &Site) -> io::Result<Outcome> {
-        let (test, machine) = (self.test, &site.machine);
-        let is_interactive = test.command.debugger && io::stdin().is_terminal();
-        let mut signals = Signals::catch()?;
-        let mut placement = match Placement::take(test, plan, machine, &signals) {
-            Ok(placement) => placement,
-            Err(signal) => return Ok(self.end_unrun(Outcome::cancelled(signal))),
-        };
-        signals.leave_keyboard_alone = is_interactive;
+    /// Launches the command as often as its judge asks.
+    fn attempt(
+        &mut self,
+        plan: &Plan,
+        mut placement: Placement,
+        site: &Site,
+        signals: &Signals,
+    ) -> Result<Outcome, Outcome> {
+        let (test, case) = (self.test, &mut self.case);
         let argv = test.command.argv_forwarding(&plan.set_env, &test.env);
         let heading = format!("# {}\n{}", text::shell_line(&argv), placement.log_lines());
-        let variables: Vec<_> = placement.variables().collect();
-        // Time spent waiting for GPUs is not the test's.
-        (self.started, self.record.started) = (Instant::now(), Some(Moment(SystemTime::now())));
-        self.record.command = text::strings(&argv);
-        self.record.gpus = placement.gpus.clone();
-        let retries = plan.settings.retries.filter(|_| !is_interactive).unwrap_or(0);
+        case.note_placed(&argv, &placement.gpus);
         loop {
-            self.record.attempts += 1;
-            let attempt = Attempt {
-                judge: Judge { test, plan, machine, attempt: self.record.attempts },
+            let launch = Launch {
+                judge: case.begin_attempt(test, plan),
+                machine: &site.machine,
+                signals,
                 argv: &argv,
-                files: &self.files,
-                log_heading: &heading,
-                variables: &variables,
+                variables: placement.variables().collect(),
                 session_folder: placement.session_folder(),
-                signals: &signals,
-                may_retry: self.record.attempts <= retries,
-                is_interactive,
+                log: (&case.files, &heading),
+                is_interactive: is_interactive(test),
             };
-            let mut watchdog = Watchdog::start(&signals, |front| attempt.supervise(front))?;
-            // The record says `running` already; the details are added while the test starts.
-            self.record.log = Some(absolute(self.files.log_path()));
-            self.files.write_record(&self.record);
-            let Some(Report { outcome, retry, has_log, lingers }) = watchdog.report() else {
-                let killed = || Outcome::error("the watchdog was killed, so the test was ended");
-                let outcome = watchdog.finish(false).map_or_else(killed, Outcome::cancelled);
-                return Ok(self.end_unrun(outcome));
+            signals.expect_test(test.command.launcher.is_external());
+            let watchdog = Watchdog::start(signals, |front| launch.supervise(front));
+            let mut watchdog = watchdog.map_err(cannot_supervise)?;
+            case.note_started();
+            let Some(Report { ruling, log, keeps_children }) = watchdog.report() else {
+                watchdog.finish(false);
+                signals.note_test_ended(false);
+                return Err(Outcome::error("the watchdog was killed, so the test was ended"));
             };
-            self.files.restore_record();
-            self.record.log.take_if(|_| !has_log);
-            if retry {
-                if let Some(signal) = watchdog.finish(false) {
-                    return Ok(self.end_unrun(Outcome::cancelled(signal)));
-                }
-                self.files.retire_log(true);
-                self.record.log = None;
+            signals.note_test_ended(ruling.outcome.verdict.is_pass());
+            if case.end_attempt(&ruling, log.map(Into::into), signals) {
+                watchdog.finish(false);
+                signals.check().map_err(Outcome::cancelled)?;
                 continue;
             }
             // The record and the GPUs do not wait for a slow reader.
-            let outcome = watchdog.cancelled().map_or(outcome, Outcome::cancelled);
-            self.write_outcome(&outcome);
-            if lingers {
+            self.announced = (!ruling.retry).then_some(ruling.outcome.verdict);
+            let outcome = case.conclude(ruling.outcome, signals.cancellation());
+            if keeps_children {
                 placement.keep_session_folder();
             }
             drop(placement);
-            return Ok(match watchdog.finish(lingers) {
-                Some(signal) if outcome.verdict != Verdict::Cancelled => {
-                    self.end_unrun(Outcome::cancelled(signal))
-                }
-                _ => outcome,
-            });
+            watchdog.finish(keeps_children);
+            return Ok(outcome);
         }
     }
 
-    fn write_outcome(&mut self, outcome: &Outcome) {
-        let record = &mut self.record;
-        (record.verdict, record.reason) = (outcome.verdict, outcome.reason.clone());
-        (record.exit_code, record.signal) = match outcome.exit {
-            Exit::Code(code) => (Some(code), None),
-            Exit::Signal(signal) => (None, Some(signal)),
-        };
-        record.duration_s = Some(self.started.elapsed().as_micros() as f64 / 1e6);
-        self.files.write_record(record);
+    /// Records the outcome and says it, as far as that is still to be done.
+    fn conclude(&mut self, outcome: Outcome, cancellation: Option<i32>) -> Outcome {
+        let mut outcome = outcome.never_as_skip(self.test.options.skip_code);
+        if self.case.verdict() != outcome.verdict || cancellation.is_some() {
+            outcome = self.case.conclude(outcome, cancellation);
+        }
+        if self.announced != Some(outcome.verdict)
+            && let Some(lines) = outcome.closing_lines(self.test, self.case.log.as_deref())
+        {
+            console::say(lines);
+        }
+        outcome
     }
 }
 
-fn absolute(path: std::path::PathBuf) -> String {
-    std::path::absolute(&path).unwrap_or(path).to_string_lossy().into_owned()
+/// Whether a debugger is to have the terminal, with no tee, deadline or retry.
+fn is_interactive(test: &Test) -> bool {
+    test.command.debugger && io::stdin().is_terminal()
+}
+
+pub fn cannot_supervise(cause: io::Error) -> Outcome {
+    Outcome::error(format_args!("cannot supervise the test: {cause}"))
 }
 
 fn banner(facts: &Facts) -> String {

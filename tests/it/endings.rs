@@ -190,3 +190,56 @@ fn under_nohup_the_test_outlives_its_parent() {
     await_that("the run to end", || sandbox.survivors().is_empty());
     assert_eq!(sandbox.verdict("t"), "passed");
 }
+
+#[test]
+fn a_scripts_own_kill_0_is_no_cancellation() {
+    let sandbox = Sandbox::new();
+    for (script, code, verdict) in [
+        (r#"trap 'trap "" TERM; kill 0' EXIT; sleep 1000 &"#, 0, "passed"),
+        (r#"trap 'trap "" TERM; kill 0' EXIT; sleep 1000 & exit 3"#, 3, "failed"),
+        ("trap '' INT; kill -INT 0; sleep 1.5", 0, "passed"),
+        // The sender may be gone before rankshim can look at it.
+        ("trap '' TERM; (kill 0); exit 0", 0, "passed"),
+    ] {
+        sandbox.script("cleans_up", script);
+        sandbox.sh("setsid -w rankshim t ./cleans_up").exits(code);
+        assert_eq!(sandbox.verdict("t"), verdict, "{script}");
+    }
+}
+
+#[test]
+fn a_sender_that_is_gone_at_once_still_cancels() {
+    let sandbox = Sandbox::new();
+    let holder = sandbox.hold("t");
+    let front = Pid::from_child(&holder);
+    signal(&holder, Signal::STOP);
+    sandbox.sh(&format!("kill {front}")).exits(0);
+    signal(&holder, Signal::CONT);
+    await_that("the cancellation", || sandbox.verdict("t") == "cancelled");
+    finish(holder).dies_of(Signal::TERM);
+}
+
+#[test]
+fn a_signal_to_the_watchdog_cancels_too() {
+    Sandbox::new().run("t sh -c 'kill $PPID; sleep 1000'").dies_of(Signal::TERM);
+}
+
+#[test]
+fn a_cancellation_during_a_probe_or_a_wait_for_one_is_recorded() {
+    let sandbox = Sandbox::new();
+    sandbox.script("suite/test", "touch ran");
+    sandbox.script("suite/rocshmem_info", "touch probing; sleep 1000");
+    let asking = sandbox.start("asks suite/test");
+    sandbox.await_file("probing");
+    let waiting = sandbox.start("waits suite/test");
+    await_that("the second run to catch signals", || {
+        let status = sandbox.read(format!("/proc/{}/status", waiting.id()));
+        sandbox.has("waits.rankshim.json") && !status.contains("SigBlk:\t0000000000000000")
+    });
+    for (name, run) in [("waits", waiting), ("asks", asking)] {
+        signal(&run, Signal::TERM);
+        finish(run).dies_of(Signal::TERM);
+        assert_eq!(sandbox.verdict(name), "cancelled");
+    }
+    assert!(!sandbox.has("ran") && sandbox.survivors().is_empty());
+}

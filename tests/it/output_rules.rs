@@ -35,3 +35,26 @@ fn each_required_pattern_must_match_some_line() {
     sandbox.run("t sh -c 'exit 3'").exits(3);
     sandbox.run("t echo no device").exits(125);
 }
+
+#[test]
+fn output_that_is_still_in_a_filter_is_judged() {
+    let mut sandbox = Sandbox::new();
+    sandbox.rules("[[rule]]\nfail_on_output = '^bad$'");
+    for (flags, script) in [
+        ("", "exec > >(while read l; do sleep .02; echo $l; done); seq 80; echo bad"),
+        ("", "exec > >(sleep 2; cat); echo bad"),
+        // The leaked process keeps sed from seeing the end of its input, and so from flushing.
+        ("", "exec > >(sed s/good/bad/); sleep 1000 & echo good"),
+        ("--keep-children", "exec > >(while read l; do sleep .05; echo $l; done); seq 5; echo bad"),
+    ] {
+        sandbox.run(&format!("{flags} t bash -c '{script}'")).exits(1).prints("bad\n").warns(0);
+    }
+}
+
+#[test]
+fn output_that_never_ends_is_cut_with_a_warning() {
+    let sandbox = Sandbox::new();
+    let ran = sandbox.run("t sh -c '(while echo beat; do sleep .01; done) & exit 0'");
+    ran.exits(0).warns(1).says("the output had not ended 10s after the test");
+    assert_eq!(sandbox.survivors(), []);
+}

@@ -23,11 +23,6 @@ fn each_ending_has_its_verdict_and_exit_code() {
         ("t sh -c 'echo no device; exit 4'", "failed", 4),
         ("--skip-on-exit 77 t sh -c 'echo bad 1; exit 77'", "failed", 77),
         ("t printf 'bad\\377 x\\n'", "failed", 1),
-        (
-            "t bash -c 'exec > >(while read l; do /bin/echo $l; done); seq 20; echo bad 1'",
-            "failed",
-            1,
-        ),
         ("--retries 1 --skip-on-exit 7 t sh -c 'mkdir once && exit 1; exit 7'", "failed", 1),
         ("--timeout soon t true", "error", 2),
         ("known cmake -E env ./absent", "error", 1),

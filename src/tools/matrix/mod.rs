@@ -18,9 +18,8 @@ use crate::base::{console, text};
 use crate::cli::{Format, Invocation};
 use crate::plan::Site;
 use crate::record::{Tally, Verdict};
-use crate::run::Run;
+use crate::run::{self, IfUnfit};
 use crate::tools::explain::{Action, Explanation};
-use crate::verdict::Outcome;
 
 /// Everything that could stop the whole matrix is found here, before any entry runs.
 fn prepare(path: &Path, call: &Invocation, site: &Site) -> Result<Vec<Prepared>> {
@@ -40,12 +39,10 @@ pub(crate) fn run(path: &Path, call: &Invocation, site: &Site) -> Result<Exit> {
     let (mut tally, mut failures, mut cancelled) = (Tally::default(), Vec::new(), None);
     for (number, (test, fault)) in (1..).zip(&entries) {
         let (name, started) = (test.name(), Instant::now());
-        console::speak_of_test(&name);
-        let mut run = Run::begin(test);
         let outcome = match fault {
-            Some(fault) => run.end_unrun(Outcome::error(fault)),
+            Some(fault) => run::refuse(test, fault),
             // A matrix is written for its machine, so too few GPUs is no reason to skip.
-            None => run.decide(site, |_, shortage| Outcome::error(shortage)),
+            None => run::test(test, site, IfUnfit::Fail),
         };
         let (verdict, seconds) = (outcome.verdict, started.elapsed().as_secs_f64());
         console::say(format_args!(

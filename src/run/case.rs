@@ -1,0 +1,120 @@
+//! A case's record and log, from before its plan to its verdict.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::{Instant, SystemTime};
+
+use crate::base::exit::Exit;
+use crate::base::text;
+use crate::plan::{Plan, Test};
+use crate::process::Signals;
+use crate::record::files::Files;
+use crate::record::{Moment, Record, Verdict};
+use crate::verdict::{Judge, Outcome, Ruling};
+
+/// One thing that gets a verdict. It is begun before anything that could hang or be killed, so
+/// that an earlier pass is never left standing.
+pub struct Case {
+    pub files: Files,
+    /// The last attempt's, if it has one.
+    pub log: Option<PathBuf>,
+    record: Record,
+    started: Instant,
+    /// Whether rankshim's exit is this case's alone, and so belongs in its record.
+    owns_exit: bool,
+}
+
+impl Case {
+    /// A case that is all of this run.
+    pub fn begin(test: &Test) -> Self {
+        let record = Record {
+            started: Some(Moment(SystemTime::now())),
+            command: text::strings(&test.command.argv),
+            ranks: test.ranks(),
+            rank: test.rank.map(|rank| rank.rank),
+            ..Record::new(test.name().into(), Verdict::Running)
+        };
+        let mut files = Files::claim(test.claim());
+        files.write_record(&record);
+        Self { files, log: None, record, started: Instant::now(), owns_exit: true }
+    }
+
+    pub fn begin_among_others(test: &Test) -> Self {
+        Self { owns_exit: false, ..Self::begin(test) }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.record.name
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        self.record.verdict
+    }
+
+    pub fn note_backend(&mut self, backend: &str) {
+        self.record.backend = Some(backend.into());
+    }
+
+    /// Starts the clock again, since the time spent waiting for GPUs is not the test's.
+    pub fn note_placed(&mut self, argv: &[OsString], gpus: &[usize]) {
+        if self.record.attempts <= 1 {
+            (self.started, self.record.started) = (Instant::now(), Some(Moment(SystemTime::now())));
+        }
+        self.record.command = text::strings(argv);
+        self.record.gpus = gpus.into();
+    }
+
+    /// Counts one more attempt, and gives its judge.
+    pub fn begin_attempt<'a>(&mut self, test: &'a Test, plan: &'a Plan) -> Judge<'a> {
+        self.record.attempts += 1;
+        self.record.ignored_skip = plan.ignored_skip.map(String::from);
+        Judge { test, plan, attempt: self.record.attempts }
+    }
+
+    /// Adds what is known by now to the record, which still says `running`.
+    pub fn note_started(&mut self) {
+        self.log = Some(self.files.log_path());
+        self.write_record();
+    }
+
+    /// Takes the attempt's log, and returns whether there is to be another attempt.
+    pub fn end_attempt(
+        &mut self,
+        ruling: &Ruling,
+        log: Option<PathBuf>,
+        signals: &Signals,
+    ) -> bool {
+        self.files.restore_record();
+        self.log = log;
+        let retry = ruling.retry && signals.cancellation().is_none();
+        if retry {
+            self.write_record();
+            self.files.retire_log(true);
+            self.log = None;
+        }
+        retry
+    }
+
+    /// Records the verdict. A cancellation overrules any, even a launcher's exit code of 0.
+    pub fn conclude(&mut self, outcome: Outcome, cancellation: Option<i32>) -> Outcome {
+        let outcome = cancellation.map_or(outcome, Outcome::cancelled);
+        let record = &mut self.record;
+        if record.verdict == Verdict::Running {
+            record.duration_s = Some(self.started.elapsed().as_micros() as f64 / 1e6);
+        }
+        (record.verdict, record.reason) = (outcome.verdict, outcome.reason.clone());
+        (record.exit_code, record.signal) = match outcome.exit {
+            _ if !self.owns_exit => (None, None),
+            Exit::Code(code) => (Some(code), None),
+            Exit::Signal(signal) => (None, Some(signal)),
+        };
+        self.write_record();
+        outcome
+    }
+
+    fn write_record(&mut self) {
+        let absolute = |log: &Path| std::path::absolute(log).unwrap_or_else(|_| log.into());
+        self.record.log = self.log.as_deref().map(|log| absolute(log).to_string_lossy().into());
+        self.files.write_record(&self.record);
+    }
+}

@@ -1,0 +1,198 @@
+//! A launch from its start until nothing of it is alive, as phases with a handler each.
+
+use std::time::{Duration, Instant};
+
+use rustix::process::{Signal, kill_process};
+
+use super::Launch;
+use super::events::Events;
+use super::hang::{self, Occasion};
+use super::leftovers::{self, Flow, Settling};
+use crate::base::exit::Exit;
+use crate::base::{duration, text};
+use crate::process::table::{self, Process};
+use crate::process::{Cancellation, Tree};
+use crate::verdict::{Ending, Judge};
+
+/// For what a finished test leaves behind, which must not delay its result.
+const LEFTOVER_GRACE: Duration = Duration::from_millis(250);
+/// How long before the launcher's own limit the report is written, unless that limit is short.
+const REPORT_LEAD: Duration = Duration::from_secs(12);
+const LEFT_BEHIND: &str = "ending what the test left behind";
+
+enum Phase {
+    /// The command is alive.
+    Running(Option<EarlyReport>),
+    /// The command has exited, but a descendant may still be passing on its output.
+    Settling(Ending, Settling),
+    /// What is left has been asked to end.
+    Sweeping(Ending),
+    Over {
+        ending: Ending,
+        keeps_children: bool,
+    },
+}
+
+/// A hang report that is due `lead` before the launcher's own timeout.
+#[derive(Clone, Copy)]
+struct EarlyReport {
+    at: Instant,
+    lead: Duration,
+}
+
+struct Watch<'w, 'a, 'b> {
+    tree: Tree,
+    started: Instant,
+    launch: &'w Launch<'w>,
+    events: &'w mut Events<'a, 'b>,
+}
+
+/// Runs until nothing of the test is alive, or until it passes and keeps its children.
+pub fn watch(launch: &Launch, tree: Tree, started: Instant, events: &mut Events) -> (Ending, bool) {
+    let mut watch = Watch { launch, tree, started, events };
+    let mut phase = Phase::Running(watch.early_report());
+    // Each handler looks at the state before it waits, so no exit or order can be missed.
+    loop {
+        watch.tree.reap();
+        phase = match (phase, watch.events.cancellation) {
+            (Phase::Over { ending, keeps_children }, _) => return (ending, keeps_children),
+            (_, Some(cancellation)) => watch.cancelled(cancellation),
+            (Phase::Running(early_report), _) => watch.running(early_report),
+            (Phase::Settling(ending, settling), _) => watch.settling(ending, settling),
+            (Phase::Sweeping(ending), _) => watch.sweeping(ending),
+        };
+    }
+}
+
+impl Watch<'_, '_, '_> {
+    fn running(&mut self, early_report: Option<EarlyReport>) -> Phase {
+        if let Some(status) = self.tree.status() {
+            return self.exited(status);
+        }
+        if let Some(deadline) = self.events.deadline.filter(|_| self.events.is_overdue()) {
+            return self.timed_out(deadline - self.started);
+        }
+        if let Some(report) = early_report.filter(|report| Instant::now() >= report.at) {
+            self.report_early(report.lead);
+            return Phase::Running(None);
+        }
+        let report_at = early_report.map(|report| report.at);
+        self.events.wait(self.events.deadline.into_iter().chain(report_at).min());
+        Phase::Running(early_report)
+    }
+
+    fn exited(&mut self, status: Exit) -> Phase {
+        let ending = Ending::Finished { status, after: self.started.elapsed() };
+        // Kept children's output is waited for only if it can change the verdict.
+        let is_kept_unjudged =
+            self.may_keep_children(&ending) && !self.launch.judge.plan.watches_output();
+        if self.tree.is_empty() || is_kept_unjudged {
+            return self.settled(ending);
+        }
+        Phase::Settling(ending, Settling::begin())
+    }
+
+    fn settling(&mut self, ending: Ending, mut settling: Settling) -> Phase {
+        if self.tree.is_empty() || !self.events.tee.has_writers() {
+            return self.settled(ending);
+        }
+        match settling.look(self.events.tee.length(), self.may_keep_children(&ending)) {
+            Flow::Going => {}
+            Flow::HeldOpenBy(idlers) => {
+                self.name(LEFT_BEHIND, &idlers);
+                for idler in idlers {
+                    let _ = kill_process(idler.pid, Signal::TERM);
+                }
+            }
+            Flow::Stopped => return self.settled(ending),
+            Flow::Endless => {
+                self.events.tee.announce(format_args!(
+                    "rankshim: warning: the output had not ended {} after the test; the rest is not judged",
+                    duration::show(leftovers::PATIENCE)
+                ));
+                return self.settled(ending);
+            }
+        }
+        self.events.wait(Some(settling.next_look));
+        Phase::Settling(ending, settling)
+    }
+
+    fn settled(&mut self, ending: Ending) -> Phase {
+        if !self.tree.is_empty() {
+            if self.may_keep_children(&ending) {
+                self.events.tee.drain();
+                if self.launch.rule(&ending, &self.events.tee).outcome.verdict.is_pass() {
+                    return Phase::Over { ending, keeps_children: true };
+                }
+            }
+            self.name(LEFT_BEHIND, &table::live_descendants());
+            self.tree.end(libc::SIGTERM, false, self.grace().min(LEFTOVER_GRACE));
+        }
+        self.sweeping(ending)
+    }
+
+    fn timed_out(&mut self, after: Duration) -> Phase {
+        let heading = format!("no end after {}", duration::show(after));
+        hang::report(self.launch.judge.test, &heading, Occasion::Timeout, self.events);
+        self.tree.end(libc::SIGTERM, false, self.grace());
+        Phase::Sweeping(Ending::TimedOut { after })
+    }
+
+    /// A cancellation overtakes any phase. Only the first call signals anything.
+    fn cancelled(&mut self, Cancellation { signal, from_terminal }: Cancellation) -> Phase {
+        let grace = if self.events.must_kill { Duration::ZERO } else { self.grace() };
+        self.tree.end(signal, from_terminal, grace);
+        self.sweeping(Ending::Cancelled(signal))
+    }
+
+    fn sweeping(&mut self, ending: Ending) -> Phase {
+        let next_look = if self.tree.is_empty() { None } else { self.tree.press() };
+        if !self.tree.is_empty() {
+            self.events.wait(next_look);
+            return Phase::Sweeping(ending);
+        }
+        self.events.tee.drain();
+        let unkillable = std::mem::take(&mut self.tree.unkillable);
+        self.name("warning: SIGKILL did not end", &unkillable);
+        Phase::Over { ending, keeps_children: false }
+    }
+
+    /// There is none if our own timeout comes first, since that has a report of its own.
+    fn early_report(&self) -> Option<EarlyReport> {
+        let Judge { test, plan, .. } = self.launch.judge;
+        let limit = test.command.launcher_timeout.filter(|_| !self.launch.is_interactive)?;
+        let lead = REPORT_LEAD.min(limit / 4);
+        let report = EarlyReport { at: self.started + limit - lead, lead };
+        plan.timeout().is_none_or(|ours| ours >= limit).then_some(report)
+    }
+
+    fn report_early(&mut self, lead: Duration) {
+        // CTest may be about to kill us all, so what is held is shown now or never.
+        if !self.launch.judge.may_retry() {
+            self.events.tee.release();
+        }
+        let heading = format!("{} until the launcher's own timeout", duration::show(lead));
+        hang::report(self.launch.judge.test, &heading, Occasion::Early { lead }, self.events);
+    }
+
+    fn may_keep_children(&self, ending: &Ending) -> bool {
+        self.launch.judge.plan.settings.keep_children == Some(true)
+            && matches!(ending, Ending::Finished { status: Exit::SUCCESS, .. })
+    }
+
+    fn grace(&self) -> Duration {
+        self.launch.judge.test.options.kill_after
+    }
+
+    fn name(&mut self, what: &str, processes: &[Process]) {
+        const MOST_NAMED: usize = 8;
+        if processes.is_empty() {
+            return;
+        }
+        let (named, rest) = processes.split_at(processes.len().min(MOST_NAMED));
+        let named = named.iter().map(|one| format!("{} (pid {})", one.command(), one.pid));
+        let more = (!rest.is_empty()).then(|| format!("{} more", rest.len()));
+        let list = text::join(named.chain(more), ", ");
+        self.events.tee.announce(format_args!("rankshim: {what}: {list}"));
+    }
+}
