@@ -35,16 +35,11 @@ impl Namespace {
 
     /// Those of `marks` that are our ancestors', innermost first.
     pub fn ancestors_among(self, marks: &[Mark]) -> Vec<Mark> {
-        if marks.is_empty() || !is_proc_ours() {
+        if marks.is_empty() || !table::proc_is_ours() {
             return Vec::new();
         }
         table::ancestors().map(|pid| self.mark(pid)).filter(|mark| marks.contains(mark)).collect()
     }
-}
-
-/// `/proc` can be missing, or show the processes of another namespace.
-pub fn is_proc_ours() -> bool {
-    fs::read_link("/proc/self").is_ok_and(|pid| *pid.as_os_str() == *getpid().to_string())
 }
 
 /// For a run whose process id may be another container's too.

@@ -19,7 +19,7 @@ use rustix::process::getpid;
 use crate::base::env::Env;
 use crate::base::{console, text};
 use crate::machine::Machine;
-use crate::process::Signals;
+use crate::process::{Signals, table};
 use board::{Board, MACHINE, Mark, Subject};
 pub use choice::{Candidate, Request};
 use choice::{Choice, Device};
@@ -103,7 +103,7 @@ impl Lease {
         env: &Env,
         signals: &Signals,
     ) -> Result<Vec<usize>, LeaseError> {
-        let is_proc_ours = holders::is_proc_ours();
+        let is_proc_ours = table::proc_is_ours();
         if !is_proc_ours {
             self.me = holders::random_mark();
         }
