@@ -84,12 +84,14 @@ impl Tree {
         self.status
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.is_empty
+    /// As `status`, but this looks again, and reaps nothing that another may be waiting for.
+    pub fn has_root_exited(&self) -> bool {
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        !matches!(rustix::process::waitid(WaitId::Pid(self.root), peek), Ok(None))
     }
 
-    pub fn is_ending(&self) -> bool {
-        self.shutdown.is_some()
+    pub fn is_empty(&self) -> bool {
+        self.is_empty
     }
 
     pub fn reap(&mut self) {
@@ -120,7 +122,7 @@ impl Tree {
 
     /// After [`Self::end`]: signals newly adopted orphans or, once the grace is over, kills
     /// everything. Says when to call again at the latest.
-    pub fn press(&mut self) -> Option<Instant> {
+    pub fn continue_ending(&mut self) -> Option<Instant> {
         let (kill_at, now) = (self.shutdown.as_ref()?.kill_at, Instant::now());
         if now < kill_at {
             self.signal_new(false);

@@ -7,8 +7,8 @@ use rustix::event::PollFd;
 use rustix::process::WaitOptions;
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
+use super::Report;
 use super::output::Tee;
-use super::{Report, hang};
 use crate::base::console;
 use crate::process::{self, Cancellation, Front, Order};
 
@@ -95,16 +95,5 @@ impl<'a, 'b> Events<'a, 'b> {
             self.wait(None);
             while let Ok(Some(_)) = rustix::process::wait(WaitOptions::NOHANG) {}
         }
-    }
-}
-
-impl hang::Audience for Events<'_, '_> {
-    fn announce(&mut self, lines: std::fmt::Arguments) {
-        self.tee.announce(lines);
-    }
-
-    fn pause(&mut self) -> bool {
-        self.wait(Some(Instant::now() + LOOK_EVERY));
-        self.cancellation.is_none()
     }
 }

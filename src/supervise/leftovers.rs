@@ -3,8 +3,8 @@
 //! After `exec > >(filter)`, a test's last lines are on their way when it exits. A leaked `sleep`
 //! holds the same pipe open, and must not delay the result.
 
-use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::events::LOOK_EVERY;
@@ -44,6 +44,11 @@ impl Settling {
         Self { next_look, began: now, quiet_at, length: None, has_named_idlers: false }
     }
 
+    /// Begins again, with output that is known to be flowing.
+    pub fn resume() -> Self {
+        Self { quiet_at: Instant::now() + LONGEST_PAUSE, ..Self::begin() }
+    }
+
     /// `length` is that of all output so far. Children that `may_be_kept` may run for ever.
     pub fn look(&mut self, length: usize, may_be_kept: bool) -> Flow {
         let now = Instant::now();
@@ -80,16 +85,19 @@ impl Settling {
 
 /// The processes that read a pipe which the test made, with their descendants; and the others.
 fn split_off_filters(processes: Vec<Process>) -> (Vec<Process>, Vec<Process>) {
-    let input_pipe = |process: &dyn std::fmt::Display| {
-        let input = fs::metadata(format!("/proc/{process}/fd/0")).ok()?;
+    let input_pipe = |input: PathBuf| {
+        let input = input.metadata().ok()?;
         input.file_type().is_fifo().then(|| (input.dev(), input.ino()))
     };
-    let inherited = input_pipe(&"self");
+    let inherited = input_pipe("/proc/self/fd/0".into());
     let (mut filters, mut others) = (Vec::<Process>::new(), Vec::new());
     // Parents come before their children.
     for process in processes {
-        let is_filter = filters.iter().any(|filter| process.parent == Some(filter.pid))
-            || input_pipe(&process.pid).is_some_and(|pipe| Some(pipe) != inherited);
+        let is_filter = filters.iter().any(|filter| process.is_child_of(filter))
+            || process
+                .path("fd/0")
+                .and_then(input_pipe)
+                .is_some_and(|pipe| Some(pipe) != inherited);
         if is_filter { &mut filters } else { &mut others }.push(process);
     }
     (filters, others)

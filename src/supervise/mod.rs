@@ -104,9 +104,12 @@ impl Launch<'_> {
         tee.release();
         if ruling.retry {
             // No reason here: it may quote the output, which CTest's patterns must not judge.
-            tee.say(format_args!("rankshim: attempt {attempt}: {}; trying again", outcome.verdict));
+            tee.show_line(format_args!(
+                "rankshim: attempt {attempt}: {}; trying again",
+                outcome.verdict
+            ));
         } else if let Some(lines) = outcome.closing_lines(test, log) {
-            tee.say(lines);
+            tee.show_line(lines);
         }
     }
 }

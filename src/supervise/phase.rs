@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Signal, kill_process};
 
 use super::Launch;
-use super::events::Events;
+use super::events::{Events, LOOK_EVERY};
 use super::hang::{self, Occasion};
 use super::leftovers::{self, Flow, Settling};
 use crate::base::exit::Exit;
@@ -96,7 +96,12 @@ impl Watch<'_, '_, '_> {
         if self.tree.is_empty() || !self.events.tee.has_writers() {
             return self.settled(ending);
         }
-        match settling.look(self.events.tee.length(), self.may_keep_children(&ending)) {
+        // While our own reader is what holds the output up, the clock stands still.
+        if self.events.tee.is_waiting_for_reader() && !self.events.is_overdue() {
+            self.events.wait(self.events.deadline);
+            return Phase::Settling(ending, Settling::resume());
+        }
+        match settling.look(self.events.tee.bytes_read(), self.may_keep_children(&ending)) {
             Flow::Going => {}
             Flow::HeldOpenBy(idlers) => {
                 self.name(LEFT_BEHIND, &idlers);
@@ -106,7 +111,7 @@ impl Watch<'_, '_, '_> {
             }
             Flow::Stopped => return self.settled(ending),
             Flow::Endless => {
-                self.events.tee.announce(format_args!(
+                self.events.tee.show_and_log_line(format_args!(
                     "rankshim: warning: the output had not ended {} after the test; the rest is not judged",
                     duration::show(leftovers::PATIENCE)
                 ));
@@ -133,7 +138,12 @@ impl Watch<'_, '_, '_> {
 
     fn timed_out(&mut self, after: Duration) -> Phase {
         let heading = format!("no end after {}", duration::show(after));
-        hang::report(self.launch.judge.test, &heading, Occasion::Timeout, self.events);
+        hang::report(
+            self.launch.judge.test,
+            &heading,
+            Occasion::Timeout,
+            &mut Listener { events: self.events, until_exit_of: None },
+        );
         self.tree.end(libc::SIGTERM, false, self.grace());
         Phase::Sweeping(Ending::TimedOut { after })
     }
@@ -146,7 +156,7 @@ impl Watch<'_, '_, '_> {
     }
 
     fn sweeping(&mut self, ending: Ending) -> Phase {
-        let next_look = if self.tree.is_empty() { None } else { self.tree.press() };
+        let next_look = if self.tree.is_empty() { None } else { self.tree.continue_ending() };
         if !self.tree.is_empty() {
             self.events.wait(next_look);
             return Phase::Sweeping(ending);
@@ -171,8 +181,9 @@ impl Watch<'_, '_, '_> {
         if !self.launch.judge.may_retry() {
             self.events.tee.release();
         }
+        let mut listener = Listener { events: self.events, until_exit_of: Some(&self.tree) };
         let heading = format!("{} until the launcher's own timeout", duration::show(lead));
-        hang::report(self.launch.judge.test, &heading, Occasion::Early { lead }, self.events);
+        hang::report(self.launch.judge.test, &heading, Occasion::Early { lead }, &mut listener);
     }
 
     fn may_keep_children(&self, ending: &Ending) -> bool {
@@ -193,6 +204,25 @@ impl Watch<'_, '_, '_> {
         let named = named.iter().map(|one| format!("{} (pid {})", one.command(), one.pid));
         let more = (!rest.is_empty()).then(|| format!("{} more", rest.len()));
         let list = text::join(named.chain(more), ", ");
-        self.events.tee.announce(format_args!("rankshim: {what}: {list}"));
+        self.events.tee.show_and_log_line(format_args!("rankshim: {what}: {list}"));
+    }
+}
+
+/// Takes a hang report, and keeps the output moving meanwhile.
+struct Listener<'l, 'a, 'b> {
+    events: &'l mut Events<'a, 'b>,
+    /// An early report is of no more use once this command has exited, or our own time is up.
+    until_exit_of: Option<&'l Tree>,
+}
+
+impl hang::Audience for Listener<'_, '_, '_> {
+    fn announce(&mut self, lines: std::fmt::Arguments) {
+        self.events.tee.show_and_log_line(lines);
+    }
+
+    fn pause(&mut self) -> bool {
+        self.events.wait(Some(Instant::now() + LOOK_EVERY));
+        let is_overtaken = |tree: &Tree| tree.has_root_exited() || self.events.is_overdue();
+        self.events.cancellation.is_none() && !self.until_exit_of.is_some_and(is_overtaken)
     }
 }

@@ -68,6 +68,10 @@ impl Process {
         std::iter::successors(Self::read(entry), |process| Self::read(process.parent_entry))
     }
 
+    pub fn is_child_of(&self, other: &Self) -> bool {
+        other.entry == Some(self.parent_entry)
+    }
+
     /// A process whose first thread has ended shows as a zombie while its others run.
     pub fn is_alive(&self) -> bool {
         !matches!(self.state, 'Z' | 'X') || self.threads > 1
@@ -174,8 +178,11 @@ pub fn ancestors() -> impl Iterator<Item = Pid> {
 /// Whether a process descends from us; `None` if it is gone, or `/proc` cannot tell.
 pub fn is_descendant(pid: Pid) -> Option<bool> {
     if proc_is_ours() {
-        let parent = Process::read(pid.as_raw_pid() as Entry)?.parent_entry;
-        return Some(Process::lineage(parent).any(|ancestor| ancestor.pid == getpid()));
+        let us = Process::read(getpid().as_raw_pid() as Entry)?;
+        // What is older than we are cannot descend from us. A line that breaks off tells nothing.
+        let mut line = Process::lineage(pid.as_raw_pid() as Entry);
+        let end = line.find(|one| one.pid == us.pid || one.start_ticks < us.start_ticks)?;
+        return Some(end.pid == us.pid && pid != us.pid);
     }
     if descendants(|_| true).iter().any(|process| process.pid == pid) {
         return Some(true);

@@ -132,7 +132,7 @@ fn list_processes(members: &[Member], test: &Test) -> String {
         let absent: Vec<_> = (0..ranks.min(1 << 20)).filter(|rank| !live.contains(rank)).collect();
         let fate = if test.command.remote { "on other hosts or gone" } else { "already gone" };
         if !absent.is_empty() {
-            report += &format!("  {fate}: {}\n", listed("rank", &absent));
+            report += &format!("  {fate}: {}\n", text::listed("rank", &absent));
         }
     }
     report.trim_end().into()
@@ -179,20 +179,11 @@ fn fold(stacks: &[(&Member, Stack)]) -> String {
         let is_odd = stack.is_ok() && groups.len() == 2 && numbers.len() == 1 && majority > 1;
         format!(
             "  {}: {shown}{}",
-            listed(noun, numbers),
+            text::listed(noun, numbers),
             if is_odd { "   <-- the odd one out" } else { "" }
         )
     };
     text::join(groups.iter().map(line), "\n")
-}
-
-/// `rank 3`, or `ranks 0-2,5`.
-fn listed(noun: &str, numbers: &[usize]) -> String {
-    let runs = numbers.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    format!("{noun}{} {}", if numbers.len() == 1 { "" } else { "s" }, text::join(runs, ","))
 }
 
 fn is_shell(process: &Process) -> bool {

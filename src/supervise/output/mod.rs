@@ -182,29 +182,29 @@ impl<'a> Tee<'a> {
 
     fn report_trouble(&mut self) {
         if let Some(warning) = table::take_warning() {
-            self.announce(format_args!("rankshim: warning: {warning}"));
+            self.show_and_log_line(format_args!("rankshim: warning: {warning}"));
         }
         if let Some(cause) = self.log.take_trouble() {
-            self.say(format_args!("rankshim: warning: the log is cut short: {cause}"));
+            self.show_line(format_args!("rankshim: warning: the log is cut short: {cause}"));
         }
         for index in 0..self.streams.len() {
             if let Some(cause) = self.streams[index].outlet.take_trouble() {
-                self.say(format_args!("rankshim: warning: the output is cut short: {cause}"));
+                self.show_line(format_args!("rankshim: warning: the output is cut short: {cause}"));
             }
         }
     }
 
     /// A line of ours on stderr, after the output so far.
-    pub fn say(&mut self, line: impl Display) {
+    pub fn show_line(&mut self, line: impl Display) {
         let Some(stream) = self.streams.last_mut() else { return };
         let break_first = if std::mem::take(&mut stream.is_mid_line) { "\n" } else { "" };
         stream.outlet.send(console::own_line(format_args!("{break_first}{line}")).as_bytes());
     }
 
-    /// As `say`, and in the log too.
-    pub fn announce(&mut self, line: impl Display) {
+    /// As `show_line`, and in the log too.
+    pub fn show_and_log_line(&mut self, line: impl Display) {
         self.log.write_line(&line);
-        self.say(line);
+        self.show_line(line);
     }
 
     pub fn release(&mut self) {
@@ -225,7 +225,7 @@ impl<'a> Tee<'a> {
     }
 
     /// Grows whenever output arrives.
-    pub fn length(&self) -> usize {
+    pub fn bytes_read(&self) -> usize {
         self.streams.iter().map(|stream| stream.length).sum()
     }
 
