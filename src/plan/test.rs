@@ -4,10 +4,12 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::ffi::OsString;
 
+use xxhash_rust::xxh64::xxh64;
+
 use super::rocshmem::{self, ranks_in_name};
 use crate::base::env::Env;
 use crate::base::error::{Error, Result};
-use crate::cli::options::Options;
+use crate::cli::options::{Options, StatedNeed};
 use crate::command::rank::{self, OneOfMany};
 use crate::command::{Command, Launcher};
 use crate::record::files::Claim;
@@ -25,6 +27,7 @@ pub struct Test {
     pub rank: Option<OneOfMany>,
     /// The caller knows that each rank uses a GPU, whatever the test is called.
     pub uses_gpus: bool,
+    is_named: bool,
     is_rocshmems: OnceCell<bool>,
 }
 
@@ -36,6 +39,7 @@ impl Test {
         options: Options,
     ) -> Result<Self> {
         let command = Command::read(argv, &env);
+        let is_named = name.is_some();
         let name = match name {
             Some(name) => checked_name(name)?,
             // The user did not choose this name, so it is shortened and not refused.
@@ -50,6 +54,7 @@ impl Test {
             options,
             rank,
             uses_gpus: false,
+            is_named,
             is_rocshmems: OnceCell::new(),
         })
     }
@@ -71,7 +76,32 @@ impl Test {
 
     /// Which files are this test's.
     pub fn claim(&self) -> Claim<'_> {
-        Claim { folder: self.log_folder(), name: &self.name, rank: self.rank.map(|rank| rank.rank) }
+        Claim {
+            folder: self.log_folder(),
+            name: &self.name,
+            rank: self.rank.map(|rank| rank.rank),
+            command: &self.command.argv,
+            working_folder: self.env.path("."),
+            command_hash: self.command_hash(),
+            max_log: self.options.max_log,
+        }
+    }
+
+    /// For a test that was given no name: a hash of all that makes it another test than one which
+    /// implies the same name. A timeout or a retry count does not.
+    pub fn command_hash(&self) -> Option<u64> {
+        if self.is_named {
+            return None;
+        }
+        let need = match self.options.from_flags.need {
+            Some(StatedNeed::Exactly(gpus)) => format!("{gpus} GPUs"),
+            Some(StatedNeed::RanksPerGpu(ranks)) => format!("{ranks} ranks a GPU"),
+            None => String::new(),
+        };
+        let backend = self.options.backend.as_deref().unwrap_or_default();
+        let setting = format!("{} {need} {backend}", self.ranks().unwrap_or(0));
+        let add = |hash, word: &OsString| xxh64(word.as_encoded_bytes(), hash);
+        Some(self.command.argv.iter().fold(xxh64(setting.as_bytes(), 0), add))
     }
 
     fn log_folder(&self) -> Folder {

@@ -1,182 +1,229 @@
-//! A run's record on disk, and the name of its log. Trouble here costs one warning and never the verdict.
+//! One run's record and log on disk. Trouble here costs one warning and never the verdict.
 //!
-//! The record is overwritten in place and the log is unlinked and created, because ext4 flushes a
-//! file that is truncated or renamed over, at a third of rankshim's whole cost.
+//! This is on every test's path, so each system call counts. The log is unlinked and created anew,
+//! because ext4 flushes a file that is truncated or renamed over.
 
 use std::cell::Cell;
-use std::ffi::OsStr;
-use std::fs::{self, File, TryLockError};
+use std::fs;
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use serde::Deserialize;
+pub use super::claim::Claim;
+use super::claim::Identity;
+use super::log::Log;
+use super::ownership::{LogNames, OwnLog, OwnLogs};
+use super::record_file::{Earlier, RecordFile, Refusal};
+use super::{Folder, Moment, Record, SUFFIX, Verdict};
+use crate::base::{console, env, text};
 
-use super::log::{self, Log};
-use super::{Folder, file_stem};
-use crate::base::console;
-use crate::record::{self, Record, Verdict};
-
-const LOG: &str = ".log";
-const FAILED_LOG: &str = ".failed.log";
+/// How much of its reason a record keeps when the disk has no room for all of it.
+const BRIEF_REASON: usize = 80;
 
 pub struct Files {
-    folder: Folder,
-    stem: String,
-    /// Locked, which tells another run of this name to use other files.
-    record: Option<File>,
-    record_length: usize,
+    identity: Identity,
+    record: Option<RecordFile>,
+    names: LogNames,
+    /// The file name of this attempt's log.
+    log_name: String,
+    /// The command names the log's plain name, so that stays free while the test runs.
+    avoids_plain_name: bool,
+    failed_log: Option<OwnLog>,
+    max_log: Option<u64>,
+    host: String,
+    working_folder: Option<String>,
+    /// When the run began, unless another run of the test was under way.
+    replaces_until: Option<Moment>,
     has_warned: Cell<bool>,
 }
 
-/// Whose files are wanted, and where.
-pub struct Claim<'a> {
-    pub folder: Folder,
-    pub name: &'a OsStr,
-    /// Set if rankshim is one rank of several, each of which has files of its own.
-    pub rank: Option<usize>,
-}
-
-impl Claim<'_> {
-    fn stem(&self) -> String {
-        let stem = file_stem(self.name);
-        self.rank.map_or_else(|| stem.clone(), |rank| format!("{stem}.rank{rank}"))
-    }
-
-    /// Where the log goes if no other run of the name is under way.
-    pub fn log_path(&self) -> PathBuf {
-        self.folder.path.join(self.stem() + LOG)
-    }
-}
-
 impl Files {
-    /// Takes over from the last run of this name, or steps aside for one that is still going.
+    /// Takes over from the last run of this test, or steps aside for one that is still going.
     pub fn claim(claim: Claim) -> Self {
-        let (stem, folder) = (claim.stem(), claim.folder);
+        let working_folder = std::path::absolute(&claim.working_folder).ok();
         let mut files = Self {
-            folder,
-            stem: stem.clone(),
+            identity: claim.identity(working_folder.as_deref().unwrap_or(&claim.working_folder)),
             record: None,
-            record_length: 0,
+            names: LogNames { folder: claim.folder.clone(), stem: String::new() },
+            log_name: String::new(),
+            avoids_plain_name: false,
+            failed_log: None,
+            max_log: claim.max_log,
+            host: env::host_name(),
+            working_folder: working_folder.map(|folder| folder.to_string_lossy().into()),
+            replaces_until: Some(Moment(SystemTime::now())),
             has_warned: Cell::new(false),
         };
-        for copy in 2.. {
-            match files.open_record() {
-                Ok(Some(last_failed)) => files.retire_log(last_failed),
-                Ok(None) => {
-                    files.stem = format!("{stem}~{copy}");
-                    continue;
-                }
-                Err(cause) => files.warn(record::SUFFIX, &cause),
-            }
-            break;
-        }
+        let earlier = files.take_record();
+        files.avoids_plain_name = !claim.folder.is_default && claim.mentions(&files.names.plain());
+        let vacated = files.retire_earlier_log(earlier);
+        files.choose_log_name(vacated.as_deref());
         files
     }
 
-    /// Whether the run before failed, or `None` if it has not ended.
-    fn open_record(&mut self) -> io::Result<Option<bool>> {
-        #[derive(Deserialize)]
-        struct Earlier {
-            verdict: Verdict,
-        }
+    fn take_record(&mut self) -> Earlier {
+        let folder = self.names.folder.clone();
+        let taken = self.take_record_in(&folder).or_else(|cause| {
+            let spare = folder.spare().and_then(|spare| self.take_record_in(&spare).ok());
+            spare.ok_or(cause)
+        });
+        taken.unwrap_or_else(|cause| {
+            self.names.folder = folder;
+            self.warn(&format!("{}{SUFFIX}", self.names.stem), &cause);
+            Earlier::Nothing
+        })
+    }
 
-        let path = self.path(record::SUFFIX);
-        // Never write through a link, or into a copy that someone archived with `cp -l`.
-        let open = || {
-            let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-            let file = File::options()
-                .read(true)
-                .write(true)
-                .create(true)
-                .custom_flags(flags)
-                .open(&path)?;
-            let found = file.metadata()?;
-            let is_plain = found.is_file() && found.nlink() <= 1 && found.len() <= 8 << 20;
-            if is_plain {
-                Ok((file, found.len() as usize))
-            } else {
-                Err(io::Error::other("not a plain file"))
+    fn take_record_in(&mut self, folder: &Folder) -> io::Result<Earlier> {
+        for stem in self.identity.stems() {
+            self.names = LogNames { folder: folder.clone(), stem };
+            match RecordFile::take(folder, &self.names.stem, &self.identity) {
+                Ok((record, earlier)) => {
+                    self.record = Some(record);
+                    return Ok(earlier);
+                }
+                Err(Refusal::Busy) => self.replaces_until = None,
+                Err(Refusal::NotOurs) => {}
+                Err(Refusal::Failed(cause)) => return Err(cause),
             }
+        }
+        unreachable!("the stems never run out")
+    }
+
+    /// Clears away the last run's log, if it is still ours, and says where it was.
+    fn retire_earlier_log(&mut self, earlier: Earlier) -> Option<PathBuf> {
+        let record = match earlier {
+            Earlier::Nothing => return None,
+            Earlier::Damaged => Record::new(String::new(), Verdict::Damaged),
+            Earlier::Record(record) => *record,
         };
-        let (file, length) = open().or_else(|_| {
-            self.folder.create()?;
-            // Another run may have just made the folder, and its record.
-            open().or_else(|cause| fs::remove_file(&path).map_err(|_| cause).and_then(|()| open()))
-        })?;
-        // A file system without locks is no reason to go without a log.
-        if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            return Ok(None);
-        }
-        let mut earlier = vec![0; length];
-        let _ = file.read_exact_at(&mut earlier, 0);
-        (self.record, self.record_length) = (Some(file), length);
-        Ok(Some(serde_json::from_slice::<Earlier>(&earlier).is_ok_and(|e| e.verdict.is_failure())))
+        let logs = match record.own_logs {
+            Some(logs) => logs,
+            None => self.guess_logs(record.log.is_some() || record.verdict == Verdict::Damaged),
+        };
+        self.failed_log = logs.failed;
+        let log =
+            logs.last?.find(&self.names.folder, record.command.first().map(String::as_str))?;
+        self.clear_away(&log, record.verdict.is_failure()).ok().map(|()| log)
     }
 
-    fn path(&self, suffix: &str) -> PathBuf {
-        self.folder.path.join(format!("{}{suffix}", self.stem))
-    }
-
-    fn warn(&self, suffix: &str, cause: &io::Error) {
-        if !self.has_warned.replace(true) {
-            console::warn(format_args!("cannot write {}: {cause}", self.path(suffix).display()));
+    /// For a record that does not list its logs: one of release 0.1.0, or a damaged one.
+    fn guess_logs(&self, has_log: bool) -> OwnLogs {
+        let (folder, failed) = (&self.names.folder, self.failed_names().plain());
+        let looks_ours = OwnLog::unsealed(failed.clone()).find(folder, None).is_some();
+        OwnLogs {
+            last: has_log.then(|| OwnLog::unsealed(self.names.plain())),
+            failed: if looks_ours { OwnLog::sealed(folder, failed) } else { None },
         }
     }
 
-    /// Clears the log's name, and keeps what it held if that was a failure.
+    /// Clears the log's name for the next attempt, and keeps what it held if that was a failure.
     pub fn retire_log(&mut self, failed: bool) {
-        let path = self.path(LOG);
-        if failed && path.is_file() {
-            let _ = fs::remove_file(self.path(FAILED_LOG));
-            let _ = fs::rename(&path, self.path(FAILED_LOG));
-        } else {
-            let _ = fs::remove_file(path);
+        let log = self.log_path();
+        let is_log = OwnLog::sealed(&self.names.folder, self.log_name.clone()).is_some();
+        let is_vacated = is_log && self.clear_away(&log, failed).is_ok();
+        self.choose_log_name(is_vacated.then_some(&log));
+    }
+
+    fn clear_away(&mut self, log: &Path, failed: bool) -> io::Result<()> {
+        if !failed {
+            return fs::remove_file(log);
         }
+        let folder = &self.names.folder;
+        if let Some(older) = self.failed_log.take().and_then(|older| older.find(folder, None)) {
+            let _ = fs::remove_file(older);
+        }
+        let name = self.failed_names().first_free();
+        fs::rename(log, folder.path.join(&name))?;
+        self.failed_log = OwnLog::sealed(folder, name);
+        Ok(())
+    }
+
+    fn failed_names(&self) -> LogNames {
+        LogNames { folder: self.names.folder.clone(), stem: format!("{}.failed", self.names.stem) }
+    }
+
+    /// `vacated` is a path that is known to be free, which saves looking.
+    fn choose_log_name(&mut self, vacated: Option<&Path>) {
+        let plain = self.names.plain();
+        self.log_name = if self.avoids_plain_name {
+            self.names.first_free_spare()
+        } else if vacated.is_some_and(|path| path.ends_with(&plain)) {
+            plain
+        } else {
+            self.names.first_free()
+        };
     }
 
     pub fn start_log(&self, heading: &str) -> Log {
-        let started = Log::start(&self.log_path(), heading);
-        started.inspect_err(|cause| self.warn(LOG, cause)).unwrap_or_default()
+        let started = Log::start(self.names.clone(), self.log_name.clone(), heading, self.max_log);
+        started.inspect_err(|cause| self.warn(&self.log_name, cause)).unwrap_or_default()
     }
 
     pub fn log_path(&self) -> PathBuf {
-        self.path(LOG)
+        self.names.folder.path.join(&self.log_name)
     }
 
     /// A folder with room for as much output as the log takes.
     pub fn spill_folder(&self) -> Option<&Path> {
-        self.record.as_ref().map(|_| &*self.folder.path)
+        self.record.as_ref().map(|_| &*self.names.folder.path)
     }
 
+    /// Adds where the test ran and which files are its own, and writes the record.
     pub fn write_record(&mut self, record: &Record) {
-        let Some(file) = &self.record else { return };
-        let mut text = serde_json::to_vec(record).expect("a record is plain data");
-        // Padding over the old text makes this one write, after which the file is always valid.
-        text.resize(text.len().max(self.record_length.saturating_sub(1)), b' ');
-        text.push(b'\n');
-        self.record_length = text.len();
-        if let Err(cause) = file.write_all_at(&text, 0) {
-            // Better no record than an earlier pass.
-            let _ = fs::remove_file(self.path(record::SUFFIX));
-            self.record = None;
-            self.warn(record::SUFFIX, &cause);
+        let mut record = Record {
+            host: Some(self.host.clone()),
+            folder: self.working_folder.clone(),
+            variant: self.identity.variant.clone(),
+            replaces_until: self.replaces_until,
+            own_logs: Some(OwnLogs { last: self.own_log(record), failed: self.failed_log.clone() }),
+            ..record.clone()
+        };
+        let Some(file) = &mut self.record else { return };
+        let Err(cause) = file.write(&record) else { return };
+        record.command.truncate(1);
+        record.reason = record.reason.map(|reason| text::excerpt(&reason, BRIEF_REASON));
+        if file.write(&record).is_err() {
+            self.keep_empty_record_apart();
+        }
+        self.warn(&format!("{}{SUFFIX}", self.names.stem), &cause);
+    }
+
+    fn own_log(&mut self, record: &Record) -> Option<OwnLog> {
+        // The log may have had to change its name while the test ran.
+        let settled = record.log.as_deref().and_then(|log| log.rsplit('/').next());
+        if let Some(name) = settled {
+            name.clone_into(&mut self.log_name);
+        }
+        match record.verdict {
+            Verdict::Running => Some(OwnLog::unsealed(self.log_name.clone())),
+            _ => OwnLog::sealed(&self.names.folder, settled?.into()),
         }
     }
 
-    /// Takes a new record if the test, or anyone, deleted ours while it ran.
+    /// An empty record does not say whose it is, so any command of this name would replace it.
+    fn keep_empty_record_apart(&mut self) {
+        let (Some(file), Some(stem)) = (&mut self.record, &self.identity.own_stem) else { return };
+        let name = format!("{stem}{SUFFIX}");
+        let path = self.names.folder.path.join(&name);
+        if !self.names.folder.has(&name) && fs::rename(&file.path, &path).is_ok() {
+            file.path = path;
+        }
+    }
+
+    /// Takes a new record if the test, or anyone, deleted ours while it ran, or if there was no
+    /// room for one before.
     pub fn restore_record(&mut self) {
-        if self.record.take_if(|file| log::is_deleted(file)).is_some()
-            && let Err(cause) = self.open_record()
-        {
-            self.warn(record::SUFFIX, &cause);
+        if self.record.as_ref().is_none_or(RecordFile::is_deleted) {
+            self.record = None;
+            self.take_record();
         }
     }
-}
 
-impl Drop for Files {
-    fn drop(&mut self) {
-        // A watchdog that stays for kept children shares the lock.
-        let _ = self.record.as_ref().map(File::unlock);
+    fn warn(&self, file_name: &str, cause: &io::Error) {
+        if !self.has_warned.replace(true) {
+            let path = self.names.folder.path.join(file_name);
+            console::warn(format_args!("cannot write {}: {cause}", path.display()));
+        }
     }
 }

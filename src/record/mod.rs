@@ -1,18 +1,28 @@
 //! The record that each run leaves beside its log. Version 1; fields may be added, never changed.
 
+mod claim;
 pub(crate) mod files;
 mod folder;
 pub(crate) mod log;
 mod names;
+mod ownership;
+mod record_file;
 
 use std::time::{Duration, SystemTime};
 
-pub(crate) use folder::Folder;
+pub(crate) use folder::{DEFAULT_NAME as DEFAULT_FOLDER, Folder, open_unfollowed};
 pub use names::file_stem;
+pub(crate) use names::{variant_stem, without_copy_number};
+pub(crate) use ownership::OwnLog;
+use ownership::OwnLogs;
 use serde::{Deserialize, Serialize};
 
 pub const VERSION: u32 = 1;
 pub const SUFFIX: &str = ".rankshim.json";
+/// In bytes. A larger file is not read.
+pub const LARGEST: u64 = 64 << 20;
+/// No test runs for a century.
+const LONGEST_DURATION: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -54,7 +64,7 @@ impl std::fmt::Display for Verdict {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     pub version: u32,
     pub name: String,
@@ -80,6 +90,19 @@ pub struct Record {
     /// The reason of the skip that `--run-skipped` set aside.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ignored_skip: Option<String>,
+
+    // `Files` fills in the rest.
+    pub host: Option<String>,
+    /// The working folder.
+    pub folder: Option<String>,
+    /// Tells apart the tests that were given no name and imply the same one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub variant: Option<String>,
+    /// This run replaces any other record of its test that had ended by then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaces_until: Option<Moment>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub own_logs: Option<OwnLogs>,
 }
 
 impl Record {
@@ -101,17 +124,27 @@ impl Record {
             log: None,
             rank: None,
             ignored_skip: None,
+            host: None,
+            folder: None,
+            variant: None,
+            replaces_until: None,
+            own_logs: None,
         }
     }
 
-    pub fn duration(&self) -> Duration {
-        self.duration_s
-            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-            .unwrap_or_default()
+    /// Whether release 0.1.0 wrote it.
+    pub fn is_of_first_release(&self) -> bool {
+        self.own_logs.is_none()
     }
 
-    pub fn ended(&self) -> Option<SystemTime> {
-        self.started?.0.checked_add(self.duration())
+    /// Zero if it is unknown or impossible.
+    pub fn duration(&self) -> Duration {
+        let stated = self.duration_s.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        stated.filter(|duration| *duration <= LONGEST_DURATION).unwrap_or_default()
+    }
+
+    pub fn ended(&self) -> Option<Moment> {
+        Some(Moment(self.started?.0.checked_add(self.duration())?))
     }
 
     /// The name, with the rank if the record is of one rank.
@@ -125,9 +158,21 @@ impl Record {
 #[serde(into = "String", try_from = "String")]
 pub struct Moment(pub SystemTime);
 
+impl Moment {
+    /// The nearest time that RFC 3339 can express.
+    fn expressible(self) -> SystemTime {
+        const END_OF_9999: Duration = Duration::from_secs(253_402_300_799);
+        self.0.clamp(SystemTime::UNIX_EPOCH, SystemTime::UNIX_EPOCH + END_OF_9999)
+    }
+
+    pub fn to_the_second(self) -> String {
+        humantime::format_rfc3339_seconds(self.expressible()).to_string()
+    }
+}
+
 impl From<Moment> for String {
     fn from(moment: Moment) -> Self {
-        humantime::format_rfc3339_micros(moment.0).to_string()
+        humantime::format_rfc3339_micros(moment.expressible()).to_string()
     }
 }
 
