@@ -1,95 +1,130 @@
-//! Reading a log folder's records: those of the run in question, with the gaps filled in.
+//! Choosing a report's tests: the records of the run in question, with the gaps filled in.
 
-use std::collections::{HashMap, HashSet};
-use std::fs;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs::TryLockError;
 use std::path::Path;
 use std::time::SystemTime;
 
-use crate::base::error::{Error, Result};
+use super::entry::Entry;
+use super::{search, titles};
+use crate::base::error::Result;
 use crate::base::text;
 use crate::cli::Invocation;
 use crate::record::{self, Moment, Record, Verdict};
 use crate::tools::list;
 
-/// The records by name, and how many `--since` left out.
-pub fn records(folder: &Path, call: &Invocation) -> Result<(Vec<Record>, usize)> {
-    let unreadable = |cause| Error::io("read the folder", folder, cause);
-    let (mut records, mut copies) = (Vec::new(), Vec::new());
-    for entry in fs::read_dir(folder).map_err(unreadable)? {
-        let file_name = entry.map_err(unreadable)?.file_name();
-        if let Some(stem) = file_name.to_string_lossy().strip_suffix(record::SUFFIX) {
-            let record = read(&folder.join(&file_name), stem);
-            if is_copy(stem) { &mut copies } else { &mut records }.push(record);
-        }
-    }
-    // A rerun overwrites a test's record, but not that of a second run of the name beside it.
-    if !copies.is_empty() {
-        let latest: HashMap<_, _> =
-            records.iter().map(|record| (record.title(), record.started)).collect();
-        let rerun_at =
-            |copy: &Record| latest.get(&copy.title()).copied().flatten().map(|moment| moment.0);
-        records.extend(copies.into_iter().filter(|copy| rerun_at(copy) <= copy.ended()));
-    }
-
-    let all = records.len();
+/// The tests in the order of their names, and how many `--since` left out.
+pub fn tests(folder: &Path, call: &Invocation) -> Result<(Vec<Entry>, usize)> {
+    let mut tests = search::records_under(folder)?;
+    drop_replaced(&mut tests);
+    let all = tests.len();
     if let Some(cutoff) = call.since.and_then(|since| SystemTime::now().checked_sub(since)) {
-        records.retain(|record| record.ended().is_none_or(|ended| ended >= cutoff));
+        tests.retain(|test| test.record.ended().is_none_or(|ended| ended.0 >= cutoff));
     }
-    let left_out = all - records.len();
+    let left_out = all - tests.len();
     if let Some(list) = &call.tests {
-        add_missing(&mut records, list, call)?;
+        let missing = missing(&tests, list, call)?.into_iter();
+        tests.extend(missing.map(|record| Entry::new(record, folder.into(), String::new())));
     }
-    records.sort_by(|a, b| (&a.name, a.rank, a.started).cmp(&(&b.name, b.rank, b.started)));
-    Ok((records, left_out))
-}
-
-/// `NAME~2`, as opposed to `NAME~<hash>`.
-fn is_copy(stem: &str) -> bool {
-    stem.rsplit_once('~')
-        .is_some_and(|(_, number)| number.len() < 12 && number.parse::<u32>().is_ok())
-}
-
-fn read(path: &Path, stem: &str) -> Record {
-    let parse = || {
-        if !path.is_file() {
-            return Err(Error::in_file(path, "not a file"));
-        }
-        let text = text::read(path, 64)?;
-        match serde_json::from_str::<Record>(&text).map_err(|cause| Error::json(path, &cause))? {
-            record if record.version > record::VERSION => Err(Error::in_file(
-                path,
-                format_args!("version {} needs a newer rankshim", record.version),
-            )),
-            record => Ok(record),
-        }
-    };
-    let mut record = parse().unwrap_or_else(|cause| Record {
-        reason: Some(cause.to_string()),
-        started: path
-            .metadata()
-            .and_then(|file| file.modified())
-            .ok()
-            .map(|time| Moment(time.max(SystemTime::UNIX_EPOCH))),
-        ..Record::new(stem.into(), Verdict::Damaged)
+    // Entries are large, and this way each is moved once.
+    tests.sort_by_cached_key(|Entry { record, place, .. }| {
+        (record.name.clone(), record.rank, place.clone(), record.started)
     });
-    if record.verdict == Verdict::Running {
-        record.reason = Some("it was killed, or has not ended yet".into());
-    }
-    // The log lies beside the record, wherever the folder has been copied since.
-    record.log =
-        record.log.map(|_| path.with_file_name(format!("{stem}.log")).to_string_lossy().into());
-    record
+    titles::tell_apart(&mut tests, folder);
+    Ok((tests, left_out))
 }
 
-fn add_missing(records: &mut Vec<Record>, list: &Path, call: &Invocation) -> Result<()> {
-    let mut known: HashSet<_> = records.iter().map(|record| record.name.clone()).collect();
-    for listed in list::read(list)? {
-        let is_disabled = listed.property("DISABLED").is_some_and(|value| value == true);
-        let name = listed.wrapped(call)?.map_or(listed.name, |test| test.name().into());
-        if !is_disabled && known.insert(name.clone()) {
-            let reason = Some("it is listed, but has no record".into());
-            records.push(Record { reason, ..Record::new(name, Verdict::Missing) });
+/// A rerun overwrites one record of its test. It replaces the others too: those of runs that once
+/// overlapped, and those that it may not write to.
+fn drop_replaced(tests: &mut Vec<Entry>) {
+    let may_have_second = |test: &Entry| test.record.variant.is_some() || is_copy(test);
+    if !tests.iter().any(may_have_second) {
+        return;
+    }
+    let mut last_reruns = HashMap::new();
+    for test in &*tests {
+        if let Some(moment) = replaces_until(test) {
+            let last = last_reruns.entry(identity(test)).or_insert((moment, test.stem.clone()));
+            if moment > last.0 {
+                *last = (moment, test.stem.clone());
+            }
         }
     }
-    Ok(())
+    tests.retain(|test| match (last_reruns.get(&identity(test)), test.record.ended()) {
+        (Some((rerun, stem)), Some(ended)) if *stem != test.stem && ended < *rerun => is_live(test),
+        _ => true,
+    });
+}
+
+fn is_copy(test: &Entry) -> bool {
+    record::without_copy_number(&test.stem) != test.stem
+}
+
+fn replaces_until(test: &Entry) -> Option<Moment> {
+    match &test.record {
+        record if record.verdict == Verdict::Damaged => None,
+        record if record.is_of_first_release() => record.started.filter(|_| !is_copy(test)),
+        record => record.replaces_until,
+    }
+}
+
+/// The same for all records of a test. It is made of file names, which a damaged record has too.
+fn identity(Entry { record, place, stem, .. }: &Entry) -> (std::rc::Rc<Path>, String) {
+    let stem = match &record.variant {
+        Some(variant) => record::variant_stem(&record.name, variant, record.rank),
+        None => record::without_copy_number(stem).into(),
+    };
+    (place.clone(), stem)
+}
+
+/// Whether its run is still going, and so holds the record's lock.
+fn is_live(test: &Entry) -> bool {
+    matches!(test.record.verdict, Verdict::Running | Verdict::Damaged)
+        && record::open_unfollowed(&test.record_path(), false)
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// A record for each test in `list` that has none.
+fn missing(tests: &[Entry], list: &Path, call: &Invocation) -> Result<Vec<Record>> {
+    let mut recorded: HashMap<&str, Vec<&Record>> = HashMap::new();
+    for Entry { record, .. } in tests {
+        recorded.entry(&record.name).or_default().push(record);
+    }
+    let mut missing = Vec::new();
+    for (name, mut commands) in listed_commands(list, call)? {
+        let records = recorded.remove(&*name).unwrap_or_default();
+        // A record's command may have words that a rule added, so the number decides how many are
+        // missing, and the words only which.
+        let variants: HashSet<_> = records.iter().map(|record| &record.variant).collect();
+        let shortfall = commands.len().saturating_sub(variants.len());
+        if shortfall > 0 {
+            let ran: HashSet<_> = records.iter().map(|record| &record.command).collect();
+            commands.sort_by_key(|command| ran.contains(command));
+        }
+        missing.extend(commands.into_iter().take(shortfall).map(|command| Record {
+            reason: Some("it is listed, but has no record".into()),
+            command,
+            ..Record::new(name.clone(), Verdict::Missing)
+        }));
+    }
+    Ok(missing)
+}
+
+/// For each name, the command of each test that implies it, and an empty one if a test was given it.
+fn listed_commands(list: &Path, call: &Invocation) -> Result<BTreeMap<String, Vec<Vec<String>>>> {
+    let mut commands: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    let mut seen = HashSet::new();
+    for listed in list::read(list)? {
+        if listed.property("DISABLED").is_some_and(|value| value == true) {
+            continue;
+        }
+        let test = listed.wrapped(call)?;
+        let name = test.as_ref().map_or(listed.name, |test| test.name().into());
+        let unnamed = test.filter(|test| test.command_hash().is_some());
+        let command = unnamed.map(|test| text::strings(&test.command.argv)).unwrap_or_default();
+        if seen.insert((name.clone(), command.clone())) {
+            commands.entry(name).or_default().push(command);
+        }
+    }
+    Ok(commands)
 }

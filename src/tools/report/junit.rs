@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
-use super::{Report, log_end, printable, skip_reason};
-use crate::record::{Record, Verdict};
+use super::Report;
+use super::entry::{Entry, printable};
+use crate::record::Verdict;
 
 /// How much of a failed test's log is included.
 const LOG_LIMIT: u64 = 16 << 10;
@@ -23,7 +24,7 @@ fn element(verdict: Verdict) -> Option<&'static str> {
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let count = |name| report.counts.count(|verdict| element(verdict) == Some(name)).to_string();
-    let seconds: f64 = report.tests.iter().map(|record| record.duration().as_secs_f64()).sum();
+    let seconds: f64 = report.tests.iter().map(|test| test.record.duration().as_secs_f64()).sum();
     let totals = [
         ("name", "rankshim".into()),
         ("tests", report.tests.len().to_string()),
@@ -31,8 +32,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         ("errors", count("error")),
         ("time", format!("{:.3}", seconds.abs())),
     ];
-    let began =
-        report.span.as_ref().map(|span| humantime::format_rfc3339_seconds(span.from.0).to_string());
+    let began = report.span.as_ref().map(|span| span.from.to_the_second());
     let began = began.map(|time| ("timestamp", time.trim_end_matches('Z').to_owned()));
     let of_suite: Vec<_> =
         totals.iter().cloned().chain([("skipped", count("skipped"))]).chain(began).collect();
@@ -51,7 +51,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
                         let span = [("name", "span"), ("value", &*report.when())];
                         xml.create_element("property").with_attributes(span).write_empty().map(drop)
                     })?;
-                    report.tests.iter().try_for_each(|record| write_case(record, xml))
+                    report.tests.iter().try_for_each(|test| write_case(test, xml))
                 })
                 .map(drop)
         },
@@ -59,22 +59,22 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     writeln!(xml.into_inner())
 }
 
-fn write_case(record: &Record, xml: &mut Writer<&mut dyn Write>) -> io::Result<()> {
-    let (name, time) =
-        (printable(&record.title()), format!("{:.3}", record.duration().as_secs_f64()));
+fn write_case(test: &Entry, xml: &mut Writer<&mut dyn Write>) -> io::Result<()> {
+    let record = &test.record;
+    let (name, time) = (printable(&test.title), format!("{:.3}", record.duration().as_secs_f64()));
     let case = xml.create_element("testcase").with_attributes([
         ("name", &*name),
         ("classname", "rankshim"),
         ("time", &*time),
     ]);
     let Some(element) = element(record.verdict) else { return case.write_empty().map(drop) };
-    let message = printable(&skip_reason(record));
+    let message = printable(&test.explanation());
     case.write_inner_content(|xml| {
         let element = xml.create_element(element).with_attribute(("message", &*message));
         if record.verdict.is_skip() {
             return element.write_empty().map(drop);
         }
-        let output = log_end(record, LOG_LIMIT).unwrap_or_default();
+        let output = test.log_end(LOG_LIMIT).unwrap_or_default();
         element
             .with_attribute(("type", &*record.verdict.to_string()))
             .write_text_content(BytesText::new(&output))

@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
-use super::{Report, log_end};
+use super::Report;
 use crate::base::text;
+use crate::record::Verdict;
 
 /// These keep a night on which everything failed within the 1 MiB that GitHub shows.
 const MOST_ROWS: usize = 200;
@@ -27,14 +28,15 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
             writeln!(out, "\nAnd {} more.", section.rows.len() - MOST_ROWS)?;
         }
     }
-    let logs = report.failures().filter_map(|record| Some((record, log_end(record, LOG_LIMIT)?)));
-    for (record, log) in logs.take(MOST_LOGS) {
+    let failures = report.tests_with(Verdict::is_failure);
+    let logs = failures.filter_map(|test| Some((test, test.log_end(LOG_LIMIT)?)));
+    for (test, log) in logs.take(MOST_LOGS) {
         let longest_run = log.split(|c| c != '`').map(str::len).max().unwrap_or(0);
         let fence = "`".repeat(longest_run.max(2) + 1);
         writeln!(
             out,
             "\n#### Log of {}\n\n{fence}text\n{}\n{fence}",
-            escape(&record.title()),
+            escape(&test.title),
             log.trim_end()
         )?;
     }

@@ -1,61 +1,114 @@
 //! The report as Chrome trace JSON, with a row for each GPU.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::io::{self, Write};
 use std::time::SystemTime;
 
-use serde_json::json;
+use serde::Serialize;
 
 use super::Report;
 use crate::base::console;
+use crate::record::Verdict;
 
-/// Slices on one row must not overlap, so tests that shared a GPU get further rows. A row's number
-/// is its GPU's plus this much for each row above it, and tests without a GPU come last.
+/// Slices on one row must not overlap, so tests that shared a GPU get further rows, its lanes. A
+/// row's number is its GPU's plus the stride for each lane above it. Tests without a GPU come last.
 const NO_GPU: usize = 9_999;
 const LANE_STRIDE: usize = NO_GPU + 1;
+const PID: u8 = 1;
+
+#[derive(Serialize)]
+#[serde(tag = "ph")]
+enum Event<'a> {
+    #[serde(rename = "X")]
+    Slice { pid: u8, tid: usize, ts: u64, dur: u64, name: &'a str, cat: Verdict, args: Details<'a> },
+    #[serde(rename = "M")]
+    Label {
+        pid: u8,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tid: Option<usize>,
+        name: &'static str,
+        args: Label,
+    },
+}
+
+#[derive(Serialize)]
+struct Details<'a> {
+    verdict: Verdict,
+    log: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Label {
+    Name(String),
+    SortIndex(usize),
+}
+
+/// One GPU's lanes.
+#[derive(Default)]
+struct Lanes {
+    count: usize,
+    free: BinaryHeap<Reverse<usize>>,
+    /// When each is free again, and its number.
+    busy: BinaryHeap<Reverse<(u64, usize)>>,
+}
+
+impl Lanes {
+    /// The topmost lane that is free at `start`. Calls must come in the order of their starts.
+    fn book(&mut self, start: u64, end: u64) -> usize {
+        while let Some(&Reverse((free_at, lane))) = self.busy.peek()
+            && free_at <= start
+        {
+            self.busy.pop();
+            self.free.push(Reverse(lane));
+        }
+        let lane = self.free.pop().map_or(self.count, |Reverse(lane)| lane);
+        self.count = self.count.max(lane + 1);
+        self.busy.push(Reverse((end, lane)));
+        lane
+    }
+}
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let origin = report.span.as_ref().map_or(SystemTime::UNIX_EPOCH, |span| span.from.0);
-    let mut ran: Vec<_> = report.tests.iter().filter(|record| record.attempts > 0).collect();
-    ran.sort_by_key(|record| record.started);
-    // For each GPU, when each of its rows is free again. An idle GPU has an empty row.
-    let highest = ran.iter().flat_map(|record| &record.gpus).filter(|gpu| **gpu < NO_GPU).max();
-    let mut lanes: BTreeMap<usize, Vec<u64>> =
-        (0..highest.map_or(0, |gpu| gpu + 1)).map(|gpu| (gpu, vec![0])).collect();
+    let mut ran: Vec<_> = report.tests.iter().filter(|test| test.record.attempts > 0).collect();
+    ran.sort_by_key(|test| test.record.started);
+    // An idle GPU has an empty row.
+    let highest = ran.iter().flat_map(|test| &test.record.gpus).filter(|gpu| **gpu < NO_GPU).max();
+    let numbers = 0..highest.map_or(0, |gpu| gpu + 1);
+    let mut gpus: BTreeMap<_, _> = numbers.map(|gpu| (gpu, Lanes::default())).collect();
     let mut events = Vec::new();
-    for record in ran {
-        let Some(since_origin) =
-            record.started.and_then(|start| start.0.duration_since(origin).ok())
-        else {
+    for test in ran {
+        let record = &test.record;
+        let Some(Ok(offset)) = record.started.map(|start| start.0.duration_since(origin)) else {
             continue;
         };
-        let (start, length) =
-            (since_origin.as_micros() as u64, record.duration().as_micros() as u64);
+        let (start, length) = (offset.as_micros() as u64, record.duration().as_micros() as u64);
         for gpu in if record.gpus.is_empty() { &[NO_GPU][..] } else { &record.gpus } {
             let gpu = NO_GPU.min(*gpu);
-            let free_at = lanes.entry(gpu).or_default();
-            let lane = free_at.iter().position(|free| *free <= start).unwrap_or(free_at.len());
-            free_at.resize(free_at.len().max(lane + 1), 0);
-            free_at[lane] = start.saturating_add(length);
-            events.push(json!({
-                "ph": "X", "pid": 1, "tid": gpu + lane * LANE_STRIDE, "ts": start, "dur": length,
-                "name": record.title(), "cat": record.verdict, "args": { "verdict": record.verdict, "log": record.log },
-            }));
+            let lane = gpus.entry(gpu).or_default().book(start, start.saturating_add(length));
+            events.push(Event::Slice {
+                pid: PID,
+                tid: gpu + lane * LANE_STRIDE,
+                ts: start,
+                dur: length,
+                name: &test.title,
+                cat: record.verdict,
+                args: Details { verdict: record.verdict, log: record.log.as_deref() },
+            });
         }
     }
-    let rows = lanes.iter().flat_map(|(gpu, lanes)| (0..lanes.len()).map(move |lane| (*gpu, lane)));
+    let label = |tid, name, args| Event::Label { pid: PID, tid, name, args };
+    let rows =
+        gpus.iter().flat_map(|(gpu, lanes)| (0..lanes.count.max(1)).map(move |lane| (*gpu, lane)));
     for (order, (gpu, lane)) in rows.enumerate() {
         let device = if gpu == NO_GPU { "no GPU".into() } else { format!("GPU {gpu}") };
         let name = if lane == 0 { device } else { format!("{device} ({})", lane + 1) };
-        for (kind, args) in [
-            ("thread_name", json!({ "name": name })),
-            ("thread_sort_index", json!({ "sort_index": order })),
-        ] {
-            events.push(json!({ "ph": "M", "pid": 1, "tid": gpu + lane * LANE_STRIDE, "name": kind, "args": args }));
-        }
+        let row = Some(gpu + lane * LANE_STRIDE);
+        events.push(label(row, "thread_name", Label::Name(name)));
+        events.push(label(row, "thread_sort_index", Label::SortIndex(order)));
     }
-    events.push(
-        json!({ "ph": "M", "pid": 1, "name": "process_name", "args": { "name": report.when() } }),
-    );
+    events.push(label(None, "process_name", Label::Name(report.when())));
     console::json_line(out, &BTreeMap::from([("traceEvents", events)]))
 }

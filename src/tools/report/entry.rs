@@ -1,0 +1,101 @@
+//! One test in a report: its record, where that was found, and what readers call it.
+
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use serde::Serialize;
+
+use crate::base::colour;
+use crate::record::{self, OwnLog, Record, Verdict};
+
+/// Read before the part of a log that is shown, so that no colour code is cut in two.
+const LEAD_IN: u64 = 256;
+
+#[derive(Serialize)]
+pub struct Entry {
+    #[serde(flatten)]
+    pub record: Record,
+    /// The name, and what tells the test from others of that name.
+    pub title: String,
+    /// The folder that the record lies in.
+    #[serde(skip)]
+    pub place: Rc<Path>,
+    /// The record's file name, less its suffix.
+    #[serde(skip)]
+    pub stem: String,
+}
+
+impl Entry {
+    pub fn new(mut record: Record, place: Rc<Path>, stem: String) -> Self {
+        if record.verdict == Verdict::Running {
+            record.reason = Some("it was killed, or has not ended yet".into());
+        }
+        record.reason = record.reason.map(without_colour);
+        record.ignored_skip = record.ignored_skip.map(without_colour);
+        let mut entry = Self { title: without_colour(record.title()), record, place, stem };
+        entry.record.log = entry.log().map(|path| path.to_string_lossy().into());
+        entry
+    }
+
+    pub fn record_path(&self) -> PathBuf {
+        self.place.join(format!("{}{}", self.stem, record::SUFFIX))
+    }
+
+    /// Logs lie beside their record, wherever the folder has been copied since.
+    fn log(&self) -> Option<PathBuf> {
+        self.record.log.as_ref()?;
+        match &self.record.own_logs {
+            Some(logs) => self.beside_record(&logs.last),
+            None => Some(self.place.join(format!("{}.log", self.stem))),
+        }
+    }
+
+    pub fn failed_log(&self) -> Option<PathBuf> {
+        match &self.record.own_logs {
+            Some(logs) => self.beside_record(&logs.failed),
+            None => Some(self.place.join(format!("{}.failed.log", self.stem))),
+        }
+    }
+
+    fn beside_record(&self, log: &Option<OwnLog>) -> Option<PathBuf> {
+        Some(self.place.join(log.as_ref()?.file_name()?))
+    }
+
+    /// The last `limit` bytes of the log, as printable text.
+    pub fn log_end(&self, limit: u64) -> Option<String> {
+        let mut log = record::open_unfollowed(&self.log()?, false).ok()?;
+        let length = log.metadata().ok().filter(|log| log.is_file())?.len();
+        let start = log.seek(SeekFrom::Start(length.saturating_sub(limit + LEAD_IN))).ok()?;
+        let mut bytes = Vec::new();
+        log.take(limit + LEAD_IN).read_to_end(&mut bytes).ok()?;
+        let plain = colour::strip(&bytes);
+        let lead_in = if start > 0 { plain.len().min(LEAD_IN as usize) } else { 0 };
+        let cut = plain.len().saturating_sub(limit as usize).max(lead_in);
+        let ellipsis = if start > 0 || cut > 0 { "[...]" } else { "" };
+        Some(format!("{ellipsis}{}", printable(&String::from_utf8_lossy(&plain[cut..]))))
+    }
+
+    /// The reason, and for an expected failure, that it is one.
+    pub fn explanation(&self) -> String {
+        let kind = if self.record.verdict == Verdict::Xfailed { "expected failure: " } else { "" };
+        format!("{kind}{}", self.record.reason.as_deref().unwrap_or_default())
+    }
+}
+
+fn without_colour(text: String) -> String {
+    match colour::strip(text.as_bytes()) {
+        std::borrow::Cow::Owned(plain) => String::from_utf8_lossy(&plain).into(),
+        std::borrow::Cow::Borrowed(_) => text,
+    }
+}
+
+/// `text` without the characters that XML forbids and terminals obey.
+pub fn printable(text: &str) -> String {
+    let is_allowed =
+        |c: char| (!c.is_control() || "\n\t".contains(c)) && !"\u{fffe}\u{ffff}".contains(c);
+    text.chars()
+        .filter(|c| *c != '\r')
+        .map(|c| if is_allowed(c) { c } else { char::REPLACEMENT_CHARACTER })
+        .collect()
+}
