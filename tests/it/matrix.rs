@@ -112,3 +112,27 @@ fn a_cancellation_stops_the_whole_matrix() {
     finish(child).dies_of(Signal::TERM).says("1 cancelled");
     assert!(!sandbox.has("b.log"));
 }
+
+#[test]
+fn a_file_of_another_shape_and_a_stale_gating_name_are_refused() {
+    let entry = json!({ "name": "ring-d3", "kind": "fixtures", "bin": "prog" });
+    let mut sandbox = with_matrix(Sandbox::new(), json!({}));
+    sandbox.script("prog", "touch ran");
+    for (matrix, cause) in [
+        (json!({ "base_env": [], "suites": [] }), "it has only `base_env`, `suites`"),
+        (json!({}), "not a test matrix: it has no keys"),
+        (json!([]), "not a test matrix: it is no object"),
+        (json!({ "tests": [{ "name": "a", "command": ["true"] }] }), "none of its `tests` has a"),
+        (json!({ "tests": ["a"] }), "expected a test: an object with"),
+        (
+            json!({ "tests": [entry], "gating_tests": ["ring-d3", "ring-d2"] }),
+            "`gating_tests` names what `tests` lacks: `ring-d2`; did you mean `ring-d3`?",
+        ),
+    ] {
+        sandbox.write("matrix.json", matrix.to_string());
+        sandbox.run("--matrix matrix.json").exits(2).says("matrix.json:").says(cause);
+    }
+    assert!(!sandbox.has("ran"));
+    sandbox = with_matrix(sandbox, json!({ "tests": [entry], "gating_tests": ["ring-d3"] }));
+    sandbox.run("--matrix matrix.json").exits(0);
+}

@@ -3,15 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, Result, did_you_mean};
+use crate::base::text;
 
 const BUILT_IN_KINDS: &str = include_str!("kinds.json");
 
 /// As in RCCL's parser, a missing key is empty and an unknown one is ignored.
 #[derive(Default, Deserialize)]
-#[serde(default, expecting = "an object with a list of `tests`")]
+#[serde(default)]
 pub struct Matrix {
     #[serde(deserialize_with = "words")]
     pub mca: Vec<String>,
@@ -19,6 +21,9 @@ pub struct Matrix {
     pub debug_env: Vec<String>,
     pub kinds: BTreeMap<String, Kind>,
     pub tests: Vec<Entry>,
+    /// RCCL's CI gates on these. Here every failure counts, so the names are only checked.
+    #[serde(deserialize_with = "items")]
+    gating_tests: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -48,7 +53,7 @@ pub struct Kind {
     #[serde(default)]
     pub gpu_per_rank: bool,
     #[serde(rename = "_comment")]
-    _comment: Option<serde::de::IgnoredAny>,
+    _comment: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -101,16 +106,28 @@ fn items<'de, D: Deserializer<'de>>(json: D) -> Result<Vec<String>, D::Error> {
 
 impl Matrix {
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
+        check_shape(text, path)?;
         let mut matrix: Self =
             serde_json::from_str(text).map_err(|cause| Error::json(path, &cause))?;
+        if !matrix.tests.is_empty() && matrix.tests.iter().all(|entry| entry.kind.is_empty()) {
+            return Err(of_another_shape(path, "none of its `tests` has a `kind`"));
+        }
         let mut kinds: BTreeMap<_, _> =
             serde_json::from_str(BUILT_IN_KINDS).expect("the built-in kinds are valid");
         kinds.append(&mut matrix.kinds);
         matrix.kinds = kinds;
-        // Each entry needs a name of its own, or its log would replace another's.
-        let (mut uses, mut taken) = (BTreeMap::new(), BTreeSet::new());
-        for (number, entry) in (1..).zip(&mut matrix.tests) {
+        for entry in &mut matrix.tests {
             (entry.kind, entry.bin) = (entry.kind.trim().into(), entry.bin.trim().into());
+        }
+        matrix.make_names_unique();
+        matrix.check_gating_tests(path)?;
+        Ok(matrix)
+    }
+
+    /// Each entry needs a name of its own, or its log would replace another's.
+    fn make_names_unique(&mut self) {
+        let (mut uses, mut taken) = (BTreeMap::new(), BTreeSet::new());
+        for (number, entry) in (1..).zip(&mut self.tests) {
             let name = [entry.name.trim(), &entry.bin].into_iter().find(|name| !name.is_empty());
             let name = name.map_or_else(|| format!("entry {number}"), String::from);
             let repeats: &mut usize = uses.entry(name.clone()).or_default();
@@ -120,6 +137,42 @@ impl Matrix {
                 entry.name = format!("{name}#{}", *repeats + 1);
             }
         }
-        Ok(matrix)
     }
+
+    /// A test that was renamed would otherwise drop out of the gate unnoticed.
+    fn check_gating_tests(&self, path: &Path) -> Result<()> {
+        let names: BTreeSet<_> = self.tests.iter().map(|entry| entry.name.as_str()).collect();
+        let stale: Vec<_> =
+            self.gating_tests.iter().filter(|name| !names.contains(name.as_str())).collect();
+        let hint = match stale[..] {
+            [] => return Ok(()),
+            [only] => did_you_mean(only, names),
+            _ => String::new(),
+        };
+        let cause = format!("`gating_tests` names what `tests` lacks: {}{hint}", quoted(stale));
+        Err(Error::in_file(path, cause))
+    }
+}
+
+/// Since unknown keys are ignored, any other JSON file would pass for a matrix of no tests.
+fn check_shape(text: &str, path: &Path) -> Result<()> {
+    let keys: BTreeMap<String, IgnoredAny> = match serde_json::from_str(text) {
+        Ok(keys) => keys,
+        Err(cause) if cause.is_data() => return Err(of_another_shape(path, "it is no object")),
+        Err(cause) => return Err(Error::json(path, &cause)),
+    };
+    match keys.len() {
+        _ if keys.contains_key("tests") => Ok(()),
+        0 => Err(of_another_shape(path, "it has no keys")),
+        _ => Err(of_another_shape(path, &format!("it has only {}", quoted(keys.keys())))),
+    }
+}
+
+fn of_another_shape(path: &Path, finding: &str) -> Error {
+    let expected = "an object with a list of `tests`, each with a `name`, `kind` and `bin`";
+    Error::in_file(path, format_args!("not a test matrix: {finding}; expected {expected}"))
+}
+
+fn quoted<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
+    text::excerpt(&text::join(names.into_iter().map(|name| format!("`{name}`")), ", "), 1000)
 }
