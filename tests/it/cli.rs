@@ -41,6 +41,9 @@ fn bad_usage_names_its_cause() {
         ("RANKSHIM_VENDOR=voodoo t true", "RANKSHIM_VENDOR: expected nvidia, amd"),
         ("--per-gpu 0 t true", "--per-gpu: expected a whole number above 0"),
         ("--skip-code 256 t true", "--skip-code: expected an exit code"),
+        ("--max-log 8X t true", "--max-log: expected a size"),
+        ("RANKSHIM_MAX_LOG=8 t true", "RANKSHIM_MAX_LOG: expected a size of at least 1K"),
+        ("--max-log=-1M t true", "--max-log: expected a size"),
         ("--devices --workers", "two tools"),
         ("--devices --format junit", "go with --report"),
         ("--tests names t true", "--tests goes with"),
@@ -70,7 +73,7 @@ fn a_switch_is_off_at_zero() {
 }
 
 #[test]
-fn help_covers_every_option_of_the_manual() {
+fn the_help_and_the_manual_name_the_same_options() {
     let sandbox = Sandbox::new();
     sandbox.run("--version").exits(0).prints_just(concat!("rankshim ", env!("CARGO_PKG_VERSION")));
     let help = sandbox.run("--help").exits(0).prints("Examples:").out;
@@ -84,7 +87,7 @@ fn help_covers_every_option_of_the_manual() {
             .map(String::from)
             .collect()
     };
-    assert_eq!(flags(&help).difference(&flags(&manual)).collect::<Vec<_>>(), Vec::<&String>::new());
+    assert_eq!(flags(&help), flags(&manual));
 }
 
 #[test]

@@ -1,3 +1,7 @@
+mod limit;
+mod ownership;
+mod records;
+
 use crate::support::{Sandbox, release};
 
 #[test]
@@ -54,8 +58,10 @@ fn the_record_says_running_until_the_run_ends() {
     release(holder);
     let record = sandbox.record("t");
     let keys: Vec<_> = record.as_object().unwrap().keys().map(String::as_str).collect();
-    let expected = "attempts backend command duration_s exit_code gpus log name ranks reason signal started verdict version";
+    let expected = "attempts backend command duration_s exit_code folder gpus host log name own_logs ranks reason replaces_until signal started verdict version";
     assert_eq!(keys.join(" "), expected);
+    let place = format!("{}\n{}", record["host"], record["folder"]).replace('"', "");
+    sandbox.sh("uname -n; pwd").prints_just(&place);
     assert_eq!(
         (&record["verdict"], &record["log"]),
         (&"passed".into(), &sandbox.path("t.log").to_str().into())
@@ -87,18 +93,6 @@ fn two_runs_of_one_name_keep_both_logs() {
 }
 
 #[test]
-fn links_in_place_of_the_files_are_not_followed() {
-    let sandbox = Sandbox::new();
-    sandbox.write("precious", "mine");
-    sandbox
-        .sh("ln -s precious t.log; ln -s precious t.rankshim.json; ln precious u.rankshim.json")
-        .exits(0);
-    sandbox.run("t true").exits(0).warns(0);
-    sandbox.run("u true").exits(0).warns(0);
-    assert_eq!((&*sandbox.read("precious"), &*sandbox.verdict("t")), ("mine", "passed"));
-}
-
-#[test]
 fn a_log_that_cannot_be_written_costs_one_warning() {
     let sandbox = Sandbox::new();
     sandbox.run("--log-dir /proc/none t echo fine").exits(0).warns(1).prints_just("fine");
@@ -119,4 +113,14 @@ fn a_deleted_log_folder_is_put_back() {
     sandbox.run("--log-dir logs t sh -c 'echo before; rm -r logs; echo after'").exits(0).warns(0);
     assert!(sandbox.read("logs/t.log").ends_with("\nbefore\nafter\n"));
     assert_eq!(sandbox.verdict("logs/t"), "passed");
+}
+
+#[test]
+fn a_deleted_default_folder_gets_its_gitignore_back() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .run("LOG_DIR= t sh -c 'until rm rankshim-logs/t.log; do :; done; rm -r rankshim-logs'")
+        .exits(0)
+        .warns(0);
+    assert!(sandbox.has("rankshim-logs/.gitignore") && sandbox.has("rankshim-logs/t.log"));
 }
