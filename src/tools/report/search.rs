@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
 
-use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, openat};
+use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, StatVfsMountFlags, openat};
 use rustix::io::Errno;
 
 use super::entry::Entry;
@@ -40,6 +40,7 @@ pub fn records_under(root: &Path) -> Result<Vec<Entry>> {
 impl Search {
     fn list(&mut self, folder: OwnedFd, path: Rc<Path>) -> rustix::io::Result<()> {
         let mut folder = Dir::new(folder)?;
+        let mut has_records = false;
         while let Some(item) = folder.read().transpose()? {
             let name = item.file_name();
             if let Some(stem) = name.to_bytes().strip_suffix(record::SUFFIX.as_bytes()) {
@@ -48,6 +49,7 @@ impl Search {
                 let file = || path.join(OsStr::from_bytes(name.to_bytes()));
                 let record = record.unwrap_or_else(|cause| damaged(&file(), &stem, &cause));
                 self.found.push(Entry::new(record, path.clone(), stem));
+                has_records = true;
             }
             let may_be_folder = matches!(item.file_type(), FileType::Directory | FileType::Unknown);
             if may_be_folder && name != c"." && name != c".." {
@@ -55,7 +57,16 @@ impl Search {
                 self.enter(folder.fd()?, name.as_ref(), &path.join(name));
             }
         }
+        if has_records && is_out_of_inodes(folder.fd()?) {
+            let cause = "its disk has no room for another file, so records may be missing";
+            self.add_damaged_folder(&path, &Error::in_file(&path, cause));
+        }
         Ok(())
+    }
+
+    fn add_damaged_folder(&mut self, path: &Path, cause: &Error) {
+        let record = damaged(path, &path.to_string_lossy(), cause);
+        self.found.push(Entry::new(record, path.into(), String::new()));
     }
 
     fn enter(&mut self, parent: BorrowedFd, name: &Path, path: &Path) {
@@ -67,8 +78,7 @@ impl Search {
         // Only a log folder is sure to hide results; `lost+found` must not fail every report.
         let name = path.file_name().unwrap_or_default();
         if name == record::DEFAULT_FOLDER || Folder::is_name_of_spare(name) {
-            let record = damaged(path, &name.to_string_lossy(), &cause);
-            self.found.push(Entry::new(record, path.into(), String::new()));
+            self.add_damaged_folder(path, &cause);
         } else {
             console::warn(cause);
         }
@@ -118,6 +128,13 @@ impl Search {
         }
         Ok(&self.buffer)
     }
+}
+
+/// Then a test cannot leave even an empty record.
+fn is_out_of_inodes(folder: BorrowedFd) -> bool {
+    rustix::fs::fstatvfs(folder).is_ok_and(|disk| {
+        disk.f_files > 0 && disk.f_ffree == 0 && !disk.f_flag.contains(StatVfsMountFlags::RDONLY)
+    })
 }
 
 fn damaged(path: &Path, name: &str, cause: &Error) -> Record {

@@ -3,7 +3,7 @@
 use std::os::unix::process::CommandExt;
 
 use crate::support::fixtures::EIGHT_GPUS;
-use crate::support::{RANKSHIM, Ran, Sandbox, finish, release};
+use crate::support::{RANKSHIM, Ran, Sandbox, await_that, finish, release};
 
 #[test]
 fn without_a_name_each_command_is_a_test_of_its_own() {
@@ -42,9 +42,7 @@ fn the_folder_tells_commands_apart_but_a_moved_tree_and_a_timeout_do_not() {
 fn a_command_still_replaces_its_own_record_once_the_plain_name_is_free() {
     let sandbox = Sandbox::new();
     sandbox.run("-- env A=1 test -e ok").exits(1);
-    sandbox
-        .sh("ls *.json *.log > first; rankshim -- test -e ok; touch ok; rm $(cat first)")
-        .exits(0);
+    sandbox.sh("rankshim -- test -e ok; touch ok; rm 'test -e ok'.*").exits(0);
     sandbox.run("-- test -e ok").exits(0);
     sandbox.run("--report .").exits(0).prints("1 test: 1 passed");
 }
@@ -55,7 +53,7 @@ fn a_failure_outlasts_a_run_of_its_name_that_was_waiting_for_gpus() {
     sandbox.set("RANKSHIM_PER_GPU", "1");
     let hog = sandbox.hold("--gpus 8 hog");
     let waiter = sandbox.start("--gpus 1 t true");
-    crate::support::await_that("its record", || {
+    await_that("its record", || {
         sandbox.has("t.rankshim.json") && !sandbox.read("t.rankshim.json").is_empty()
     });
     sandbox.run("t false").exits(1);
@@ -110,6 +108,15 @@ fn a_failure_on_a_full_disk_turns_the_report_red() {
          rankshim new false; rankshim old false; rankshim --report logs",
     );
     sandbox.sh("unshare -rm ./steps").exits(1).prints("1 passed, 1 failed, 1 damaged");
+    sandbox.script(
+        "steps",
+        "mount -t tmpfs -o nr_inodes=3 none logs; export LOG_DIR=logs
+         rankshim good true; rankshim new false; rankshim --report logs",
+    );
+    sandbox
+        .sh("unshare -rm ./steps")
+        .exits(1)
+        .prints("logs: its disk has no room for another file");
 }
 
 /// rankshim as a user who is not root, with the default log folder.
