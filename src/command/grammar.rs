@@ -1,5 +1,7 @@
 //! Reading the options of a launcher or wrapper from a table, up to the command that it runs.
 
+use crate::base::env::Env;
+
 pub type Word<'a> = &'a [u8];
 
 /// What an option means to us, which also fixes how many words it takes.
@@ -9,8 +11,11 @@ pub enum Role {
     /// Takes a value only if it is attached: `-K1`, `--nice=5`.
     OptionalValue,
     Value,
+    TwoValues,
     /// An Open MPI parameter: two words.
     Parameter,
+    /// Files of such parameters.
+    ParameterFiles,
     Ranks,
     PerNode,
     OnePerNode,
@@ -21,8 +26,17 @@ pub enum Role {
     PerResource,
     MapBy,
     Binding,
+    BindingFlag,
     Hosts,
     HostFile,
+    /// A list to MPICH and a file to Intel MPI.
+    HostsOrFile,
+    /// A program that prints the hosts.
+    HostScript,
+    /// The GPUs to use, by number.
+    Devices,
+    /// accelerate's configuration.
+    SettingsFile,
     RankFile,
     /// `A=b`; a bare name only forwards.
     SetEnv,
@@ -51,7 +65,15 @@ pub enum Role {
 impl Role {
     fn takes_value(self) -> bool {
         use Role::*;
-        !matches!(self, Flag | OptionalValue | OnePerNode | ClearEnv | ForwardNone | ProgramsInFile)
+        !matches!(
+            self,
+            Flag | OptionalValue
+                | BindingFlag
+                | OnePerNode
+                | ClearEnv
+                | ForwardNone
+                | ProgramsInFile
+        )
     }
 }
 
@@ -59,16 +81,25 @@ impl Role {
 pub enum Syntax {
     /// Whole names after one dash or two: `-np 4`, `--np=4`.
     Words,
-    /// `-n4`, `-lu`, `--ntasks 4`, `--ntasks=4`.
+    /// `-n4`, `-lu`, `--ntasks 4`, `--ntasks=4`, and long names cut short.
     Getopt,
+}
+
+/// What an option that is not listed takes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unlisted {
+    /// Nothing: the table has all that take a value.
+    Flag,
+    /// The words after it decide, and these say what to assume where they do not.
+    ProbablyFlag,
+    ProbablyValue,
 }
 
 pub struct Grammar {
     pub syntax: Syntax,
     /// Space-separated names, without dashes, and their role.
     pub options: &'static [(&'static str, Role)],
-    /// What to assume of a name that is not listed. One letter under `Getopt` is always a flag.
-    pub unlisted: Role,
+    pub unlisted: Unlisted,
 }
 
 #[derive(Clone, Copy)]
@@ -104,7 +135,8 @@ impl<'a> Opts<'a> {
 }
 
 impl Grammar {
-    pub fn read<'a>(&self, words: &[Word<'a>], start: usize) -> Opts<'a> {
+    /// `env` is where to look for programs, should an option be unlisted.
+    pub fn read<'a>(&self, words: &[Word<'a>], start: usize, env: Option<&Env>) -> Opts<'a> {
         let mut opts = Opts { end: start.min(words.len()), ..Opts::default() };
         while let Some(&word) = words.get(opts.end).filter(|word| word.starts_with(b"-")) {
             opts.end += 1;
@@ -113,11 +145,13 @@ impl Grammar {
             }
             let (listed, attached) = self.split(word);
             opts.unlisted += usize::from(listed.is_none());
-            // No program is called `4`, so a number after an unknown option is its value. The
-            // getopt programs' tables are complete enough, and `timeout` has a number of its own.
-            let number_follows = self.syntax == Syntax::Words
-                && words.get(opts.end).is_some_and(|next| number(next).is_some());
-            let role = listed.unwrap_or(if number_follows { Role::Value } else { self.unlisted });
+            let role = match listed {
+                Some(role) => role,
+                None if attached.is_none() && self.takes_next_word(words, &opts, env) => {
+                    Role::Value
+                }
+                None => Role::Flag,
+            };
             let mut next_word = || {
                 let word = words.get(opts.end).copied();
                 opts.end += usize::from(word.is_some());
@@ -130,7 +164,10 @@ impl Grammar {
             let mut second: Word = b"";
             match (role, assignment(value)) {
                 (Role::SetEnvPair | Role::SetGlobalEnvPair, Some(pair)) => (value, second) = pair,
-                (Role::SetEnvPair | Role::SetGlobalEnvPair | Role::Parameter, _) => {
+                (
+                    Role::SetEnvPair | Role::SetGlobalEnvPair | Role::Parameter | Role::TwoValues,
+                    _,
+                ) => {
                     second = next_word();
                 }
                 _ => {}
@@ -146,7 +183,10 @@ impl Grammar {
         let body = long.unwrap_or(&word[1..]);
         if long.is_some() || self.syntax == Syntax::Words || body.is_empty() {
             let (name, value) = assignment(body).map_or((body, None), |(n, v)| (n, Some(v)));
-            return match (self.role(name), body.split_at_checked(1)) {
+            return match (
+                self.role(name).or_else(|| self.abbreviated_role(name)),
+                body.split_at_checked(1),
+            ) {
                 // aprun takes `-n8`.
                 (None, Some((letter, digits))) if number(digits).is_some() => {
                     (self.role(letter), Some(digits))
@@ -154,21 +194,39 @@ impl Grammar {
                 (role, _) => (role, value),
             };
         }
+        let mut role = None;
         for (index, letter) in body.iter().enumerate() {
-            if let Some(role) = self.role(&[*letter]).filter(|role| *role != Role::Flag) {
-                return (Some(role), Some(&body[index + 1..]).filter(|rest| !rest.is_empty()));
+            role = self.role(&[*letter]);
+            if role.is_some_and(|role| role.takes_value() || role == Role::OptionalValue) {
+                return (role, Some(&body[index + 1..]).filter(|rest| !rest.is_empty()));
             }
         }
-        (Some(Role::Flag), None)
+        (role, None)
     }
 
     fn role(&self, name: Word) -> Option<Role> {
-        // torchrun and Hydra accept `_` for `-`.
-        let same = |(a, b): (&u8, &u8)| a == b || (*a, *b) == (b'-', b'_');
-        let is_name = |known: &[u8]| known.len() == name.len() && known.iter().zip(name).all(same);
-        let lists = |names: &str| names.as_bytes().split(|byte| *byte == b' ').any(is_name);
-        self.options.iter().find(|(names, _)| lists(names)).map(|(_, role)| *role)
+        self.roles(|known| known.len() == name.len() && begins(known, name)).next()
     }
+
+    /// The role of the one group of options whose names begin with `start`.
+    fn abbreviated_role(&self, start: Word) -> Option<Role> {
+        if self.syntax != Syntax::Getopt || start.is_empty() {
+            return None;
+        }
+        let mut roles = self.roles(|known| begins(known, start));
+        roles.next().filter(|_| roles.next().is_none())
+    }
+
+    fn roles(&self, is_match: impl Fn(Word) -> bool) -> impl Iterator<Item = Role> {
+        let lists = move |names: &str| names.as_bytes().split(|byte| *byte == b' ').any(&is_match);
+        self.options.iter().filter(move |(names, _)| lists(names)).map(|(_, role)| *role)
+    }
+}
+
+/// Python's launchers and Hydra accept `_` for `-`.
+fn begins(known: Word, start: Word) -> bool {
+    let same = |(a, b): (&u8, &u8)| a == b || (*a, *b) == (b'-', b'_');
+    known.len() >= start.len() && known.iter().zip(start).all(same)
 }
 
 pub fn number(word: Word) -> Option<usize> {

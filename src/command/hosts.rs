@@ -32,7 +32,8 @@ impl Hosts {
         }
     }
 
-    /// Lines of `name slots=4` (Open MPI), `name:4` (Hydra) or `rank 0=name slot=1` (a rankfile).
+    /// Lines of `name slots=4` (Open MPI), `name:4` (Hydra), `name 4 queue` (SGE) or
+    /// `rank 0=name slot=1` (a rankfile).
     pub fn add_file(&mut self, path: &Path) {
         let Some(text) = read_launcher_file(path) else {
             self.incomplete = true;
@@ -45,7 +46,7 @@ impl Hosts {
                 (first, _) => {
                     let (name, slots) = split_slots(first.unwrap_or_default());
                     let stated =
-                        || words.find_map(|word| word.strip_prefix("slots=")?.parse().ok());
+                        || words.find_map(|word| word.trim_start_matches("slots=").parse().ok());
                     self.add(name, slots.or_else(stated));
                 }
             }
@@ -73,6 +74,12 @@ impl Hosts {
         let mut all = self.named.values();
         let sum = all.try_fold(0, |sum, s| s.total.checked_add(sum).filter(|_| !is_open(s)));
         sum.filter(|_| !self.incomplete)
+    }
+
+    /// The sum of the slots, if there are hosts and each was given a count.
+    pub fn stated_slots(&self) -> Option<usize> {
+        let all_counted = self.named.values().all(|slots| !slots.uncounted);
+        self.slots(false).filter(|_| all_counted && !self.is_empty())
     }
 
     pub fn may_be_remote(&self) -> bool {
@@ -122,9 +129,27 @@ impl Allocation<'_> {
         self.0.number("SLURM_NTASKS").or_else(listed)
     }
 
-    pub fn pbs_hosts(&self) -> Hosts {
+    /// The hosts that PBS, SGE or LSF lists.
+    pub fn hosts(&self) -> Hosts {
+        let Some(file) = self.0.get("PBS_NODEFILE").or_else(|| self.0.get("PE_HOSTFILE")) else {
+            return self.lsf_hosts();
+        };
         let mut hosts = Hosts::default();
-        if let Some(file) = self.0.get("PBS_NODEFILE") {
+        hosts.add_file(&self.0.path(file));
+        hosts
+    }
+
+    pub fn lsf_hosts(&self) -> Hosts {
+        let mut hosts = Hosts::default();
+        if let Some(pairs) = self.0.text("LSB_MCPU_HOSTS") {
+            // `a 4 b 4`
+            let mut words = pairs.split_whitespace();
+            while let Some(name) = words.next() {
+                hosts.add(name, words.next().and_then(|slots| slots.parse().ok()));
+            }
+        } else if let Some(names) = self.0.text("LSB_HOSTS") {
+            hosts.add_list(&names.replace(' ', ","));
+        } else if let Some(file) = self.0.get("LSB_DJOB_HOSTFILE") {
             hosts.add_file(&self.0.path(file));
         }
         hosts

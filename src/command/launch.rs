@@ -30,7 +30,7 @@ impl Command {
                 let text = read_launcher_file(&launcher_env.path(os(file))).unwrap_or_default();
                 let read_part = |part| {
                     let words: Vec<_> = str::split_whitespace(part).map(str::as_bytes).collect();
-                    self.launcher.grammar().read(&words, 0)
+                    self.launcher.grammar().read(&words, 0, Some(&launcher_env))
                 };
                 let parts = text::content_lines(&text).flat_map(|line| line.split(" : "));
                 let parts: Vec<_> =
@@ -44,6 +44,9 @@ impl Command {
         };
         self.ranks = size.ranks;
         self.remote = size.remote;
+        if let Some(mask) = launch.own_mask() {
+            self.env.set("CUDA_VISIBLE_DEVICES", mask);
+        }
         if let Some(file) = launcher_env.get("HOSTFILE").filter(|_| self.launcher.is_mpirun()) {
             let mut hosts = Hosts::default();
             hosts.add_file(&launcher_env.path(file));
@@ -63,7 +66,7 @@ impl Command {
         let mut parts = Vec::new();
         let mut first_end = None;
         loop {
-            let opts = self.launcher.grammar().read(words, start);
+            let opts = self.launcher.grammar().read(words, start, Some(&self.env));
             let colon = words[opts.end..].iter().position(|word| *word == b":");
             let end = colon.filter(|_| self.launcher.has_parts()).map(|colon| opts.end + colon);
             self.forwarding.part_starts.push(start);

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::grammar::Role::{Module, PartsFile};
 use super::grammar::{Grammar, Word, base_name, contains, number};
 use super::tables::*;
+use crate::base::env::Env;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(into = "&str")]
@@ -16,10 +17,15 @@ pub enum Launcher {
     Srun,
     Flux,
     Jsrun,
+    Lrun,
+    Ibrun,
     Aprun,
     /// Cray's `mpiexec`. Users know it by the name of its predecessor, `aprun`.
     Pals,
     Torchrun,
+    Deepspeed,
+    Accelerate,
+    Horovodrun,
     /// rocSHMEM's own: the program forks its ranks.
     Slr,
     #[default]
@@ -37,6 +43,11 @@ impl From<Launcher> for &str {
             Launcher::Jsrun => "jsrun",
             Launcher::Aprun | Launcher::Pals => "aprun",
             Launcher::Torchrun => "torchrun",
+            Launcher::Lrun => "lrun",
+            Launcher::Ibrun => "ibrun",
+            Launcher::Deepspeed => "deepspeed",
+            Launcher::Accelerate => "accelerate",
+            Launcher::Horovodrun => "horovodrun",
             Launcher::Slr => "slr",
             Launcher::None => "none",
         }
@@ -44,29 +55,48 @@ impl From<Launcher> for &str {
 }
 
 impl Launcher {
-    pub const ALL: [Self; 11] = {
+    pub const ALL: [Self; 16] = {
         use Launcher::*;
-        [OpenMpi, Hydra, Mpi, Srun, Flux, Jsrun, Aprun, Pals, Torchrun, Slr, None]
+        [
+            OpenMpi, Hydra, Mpi, Srun, Flux, Jsrun, Lrun, Ibrun, Aprun, Pals, Torchrun, Deepspeed,
+            Accelerate, Horovodrun, Slr, None,
+        ]
     };
 
     /// The launcher that `words` begin with, and how many words name it.
-    pub fn recognise(words: &[Word]) -> Option<(Self, usize)> {
+    pub fn recognise(words: &[Word], env: &Env) -> Option<(Self, usize)> {
         let (first, rest) = words.split_first()?;
         let name = base_name(first);
         Some(match (name, rest) {
             (b"flux", [b"run", ..]) => (Self::Flux, 2),
             (b"flux", [b"mini", b"run", ..]) => (Self::Flux, 3),
-            (b"mpirun" | b"mpiexec", _) => (Self::family(first, words), 1),
+            (b"mpirun" | b"mpiexec" | b"mpiexecjl", _) => (Self::family(words, env), 1),
+            (b"lrun", _) => (Self::Lrun, 1),
+            (b"ibrun", _) => (Self::Ibrun, 1),
+            (b"deepspeed", _) => (Self::Deepspeed, 1),
+            (b"accelerate", [b"launch", ..]) => (Self::Accelerate, 2),
+            (b"accelerate-launch", _) => (Self::Accelerate, 1),
+            (b"horovodrun", _) => (Self::Horovodrun, 1),
             _ if name.starts_with(b"python") => {
-                let opts = PYTHON.read(words, 1);
-                let module =
-                    opts.all(Module).next().filter(|opt| opt.value == b"torch.distributed.run")?;
-                (Self::Torchrun, module.at + 1)
+                let opts = PYTHON.read(words, 1, None);
+                let module = opts.all(Module).next()?;
+                (Self::of_python_module(module.value)?, module.at + 1)
             }
             _ => (Self::named(name)?, 1),
         })
     }
 
+    fn of_python_module(module: Word) -> Option<Self> {
+        Some(match module {
+            b"torch.distributed.run" | b"torch.distributed.launch" => Self::Torchrun,
+            b"deepspeed.launcher.runner" => Self::Deepspeed,
+            b"accelerate.commands.launch" => Self::Accelerate,
+            b"horovod.runner.launch" => Self::Horovodrun,
+            _ => return None,
+        })
+    }
+
+    /// The launchers that pass a signal on to their ranks. Scripts such as `lrun` may not.
     pub fn named(name: Word) -> Option<Self> {
         let suffix = name.strip_prefix(b"mpirun").or_else(|| name.strip_prefix(b"mpiexec"));
         Some(match (name, suffix) {
@@ -74,7 +104,7 @@ impl Launcher {
             (_, Some(b".openmpi")) | (b"orterun" | b"prterun" | b"oshrun" | b"shmemrun", _) => {
                 Self::OpenMpi
             }
-            (_, Some(b".hydra" | b".mpich")) => Self::Hydra,
+            (_, Some(b".hydra" | b".mpich")) | (b"nvshmrun" | b"nvshmrun.hydra", _) => Self::Hydra,
             (b"srun", _) => Self::Srun,
             (b"jsrun", _) => Self::Jsrun,
             (b"aprun", _) => Self::Aprun,
@@ -85,21 +115,26 @@ impl Launcher {
 
     /// Three families install an `mpiexec`. Take the one whose grammar makes most sense of the
     /// options; among equals, the one that the path names.
-    fn family(path: Word, words: &[Word]) -> Self {
-        let oddities = |family: Self| {
+    fn family(words: &[Word], env: &Env) -> Self {
+        let oddities = |family: Self, env| {
             let is_no_program = |word: &Word| number(word).is_some() || *word == b"all";
             let of_part = |part: &[Word]| {
-                let opts = family.grammar().read(part, 0);
+                let opts = family.grammar().read(part, 0, env);
                 let lacks_program =
                     part.get(opts.end).is_none_or(is_no_program) && !opts.has(PartsFile);
                 opts.unlisted + usize::from(lacks_program)
             };
             words[1..].split(|word| *word == b":").map(of_part).sum::<usize>()
         };
-        let scores = [Self::OpenMpi, Self::Hydra, Self::Pals].map(|f| (f, oddities(f)));
+        let score = |env| [Self::OpenMpi, Self::Hydra, Self::Pals].map(|f| (f, oddities(f, env)));
+        let mut scores = score(None);
+        // Files are consulted only about an option that no family knows.
+        if scores.iter().all(|(_, oddities)| *oddities > 0) {
+            scores = score(Some(env));
+        }
         let least = scores.iter().map(|(_, score)| *score).min();
         let fits = |family| scores.iter().any(|&(f, score)| f == family && Some(score) == least);
-        let named = Self::family_in_path(path).filter(|family| fits(*family));
+        let named = Self::family_in_path(words[0]).filter(|family| fits(*family));
         named.unwrap_or(match (fits(Self::OpenMpi), fits(Self::Hydra)) {
             (true, true) => Self::Mpi,
             (true, false) => Self::OpenMpi,
@@ -130,6 +165,11 @@ impl Launcher {
             Self::Aprun => &APRUN,
             Self::Pals => &PALS,
             Self::Torchrun => &TORCHRUN,
+            Self::Lrun => &LRUN,
+            Self::Ibrun => &IBRUN,
+            Self::Deepspeed => &DEEPSPEED,
+            Self::Accelerate => &ACCELERATE,
+            Self::Horovodrun => &HOROVODRUN,
             Self::OpenMpi | Self::Mpi | Self::Slr | Self::None => &OPEN_MPI,
         }
     }

@@ -7,9 +7,11 @@ mod hosts;
 mod launch;
 mod launchers;
 mod open_mpi;
+mod python_size;
 pub mod rank;
 mod size;
 mod tables;
+mod unlisted;
 mod wrappers;
 
 use std::collections::BTreeMap;
@@ -62,7 +64,7 @@ impl Command {
         let mut command = Self { env: env.clone(), ..Self::default() };
         let words: Vec<Word> = argv.iter().map(|word| word.as_bytes()).collect();
         let at = command.pass_wrappers(&words, 0);
-        let program = match Launcher::recognise(&words[at..]) {
+        let program = match Launcher::recognise(&words[at..], &command.env) {
             None => Some(at..words.len()),
             Some((launcher, name_length)) => {
                 command.launcher = launcher;

@@ -34,39 +34,60 @@ impl Launch<'_> {
             let fixed = or_one(outer)?.checked_mul(or_one(Role::PerNode)?);
             fixed.filter(|_| part.has(Role::Sets) || !part.has(Role::PerResource))
         };
-        let (implied, remote) = match self.launcher {
-            Launcher::Srun => (self.srun_ranks(part), true),
-            Launcher::Flux => (grid(Role::Nodes), true),
-            Launcher::Jsrun => (grid(Role::Sets).filter(|_| part.has(Role::Sets)), true),
-            Launcher::Aprun => (None, true),
-            Launcher::Torchrun => (grid(Role::Nodes), or_one(Role::Nodes) != Some(1)),
+        let on_compute_nodes = |ranks| Size { ranks, remote: true };
+        let implied = match self.launcher {
+            Launcher::Srun => on_compute_nodes(self.srun_ranks(part)),
+            Launcher::Flux => on_compute_nodes(grid(Role::Nodes)),
+            Launcher::Jsrun => on_compute_nodes(grid(Role::Sets).filter(|_| part.has(Role::Sets))),
+            Launcher::Lrun if part.has(Role::OnePerNode) => on_compute_nodes(Some(1)),
+            Launcher::Lrun if part.has(Role::Nodes) && part.has(Role::PerNode) => {
+                on_compute_nodes(grid(Role::Nodes))
+            }
+            Launcher::Lrun | Launcher::Aprun => on_compute_nodes(None),
+            Launcher::Ibrun => on_compute_nodes(self.ibrun_ranks(part)),
+            Launcher::Torchrun => self.torchrun_size(part),
+            Launcher::Deepspeed => self.deepspeed_size(part),
+            Launcher::Accelerate => self.accelerate_size(part),
+            Launcher::Horovodrun => self.horovodrun_size(part),
             _ => self.mpirun_size(part),
         };
-        Size { ranks: part.last(Role::Ranks).map_or(implied, number), remote }
+        Size { ranks: part.last(Role::Ranks).map_or(implied.ranks, number), ..implied }
     }
 
     fn srun_ranks(&self, part: &Opts) -> Option<usize> {
-        self.env.number("SLURM_NTASKS").or_else(|| {
-            let nodes = match part.last(Role::Nodes) {
-                _ if part.has(Role::PerResource) => None,
-                Some(nodes) => exact_count(nodes),
-                None if part.has(Role::Hosts) => None,
-                None => Allocation(self.env).slurm_nodes().or(Some(1)),
-            };
-            let allocated = self.env.number("SLURM_NTASKS_PER_NODE").or(Some(1));
-            nodes?.checked_mul(part.last(Role::PerNode).map_or(allocated, number)?)
-        })
+        let states_grid = part.has(Role::Nodes) && part.has(Role::PerNode);
+        if let Some(allocated) = self.env.number("SLURM_NTASKS").filter(|_| !states_grid) {
+            return Some(allocated);
+        }
+        let nodes = match part.last(Role::Nodes) {
+            _ if part.has(Role::PerResource) => None,
+            Some(nodes) => exact_count(nodes),
+            None if part.has(Role::Hosts) => None,
+            None => Allocation(self.env).slurm_nodes().or(Some(1)),
+        };
+        let allocated = self.env.number("SLURM_NTASKS_PER_NODE").or(Some(1));
+        nodes?.checked_mul(part.last(Role::PerNode).map_or(allocated, number)?)
     }
 
-    fn mpirun_size(&self, part: &Opts) -> (Option<usize>, bool) {
+    fn ibrun_ranks(&self, part: &Opts) -> Option<usize> {
+        let allocation = Allocation(self.env);
+        let by_variable = || self.env.number("IBRUN_TASKS_PER_NODE").map(Some);
+        match per_node(part).or_else(by_variable) {
+            Some(each) => each?.checked_mul(allocation.slurm_nodes()?),
+            None => allocation.slurm_tasks(),
+        }
+    }
+
+    fn mpirun_size(&self, part: &Opts) -> Size {
         let hosts =
             [part, self.shared].into_iter().map(|opts| self.hosts(opts)).find(|h| !h.is_empty());
         let hosts = hosts.unwrap_or_else(|| self.default_hosts());
         let (nodes, slots, remote) = if hosts.is_empty() {
             let allocation = Allocation(self.env);
-            let (slurm, pbs) = (allocation.slurm_nodes(), allocation.pbs_hosts());
-            let nodes = slurm.or(pbs.count()).map(|nodes| nodes.max(1));
-            (nodes, allocation.slurm_tasks(), slurm > Some(1) || pbs.may_be_remote())
+            let (slurm, listed) = (allocation.slurm_nodes(), allocation.hosts());
+            let nodes = slurm.or(listed.count()).map(|nodes| nodes.max(1));
+            let slots = allocation.slurm_tasks().or_else(|| listed.stated_slots());
+            (nodes, slots, slurm > Some(1) || listed.may_be_remote())
         } else {
             // Intel MPI and PALS fill the cores of the hosts they are given.
             let fills_cores = self.launcher == Launcher::Pals
@@ -78,13 +99,19 @@ impl Launch<'_> {
             Some(each) => each.zip(nodes).and_then(|(each, nodes)| each.checked_mul(nodes)),
             None => slots,
         };
-        (ranks, remote)
+        Size { ranks, remote }
     }
 
-    fn hosts(&self, opts: &Opts) -> Hosts {
+    pub(super) fn hosts(&self, opts: &Opts) -> Hosts {
         let mut hosts = Hosts::default();
         for list in opts.all(Role::Hosts) {
             hosts.add_list(&String::from_utf8_lossy(list.value));
+        }
+        for given in opts.all(Role::HostsOrFile) {
+            match self.env.path(os(given.value)) {
+                file if file.exists() => hosts.add_file(&file),
+                _ => hosts.add_list(&String::from_utf8_lossy(given.value)),
+            }
         }
         // With both, the list picks among the file's hosts.
         let by_parameter =
@@ -141,7 +168,7 @@ fn per_node(opts: &Opts) -> Option<Option<usize>> {
 }
 
 /// A number, or a range such as `2-2` or `1:1` that holds only one.
-fn exact_count(word: Word) -> Option<usize> {
+pub fn exact_count(word: Word) -> Option<usize> {
     let mut bounds = word.split(|byte| b"-:".contains(byte)).map(number);
     let first = bounds.next()?;
     first.filter(|_| bounds.all(|bound| bound == first))

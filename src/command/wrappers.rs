@@ -1,7 +1,8 @@
 //! Programs that run the rest of their command line: `env`, `timeout`, profilers, debuggers.
 
 use super::grammar::Role::{self, *};
-use super::grammar::Syntax::{self, Getopt, Words};
+use super::grammar::Syntax::{Getopt, Words};
+use super::grammar::Unlisted::{self, ProbablyFlag, ProbablyValue};
 use super::grammar::{Grammar, Word, assignment, base_name};
 use super::{Command, os};
 
@@ -16,12 +17,19 @@ enum Prefix {
     Until(&'static str),
 }
 
-const fn grammar(syntax: Syntax, options: &'static [(&str, Role)], unlisted: Role) -> Grammar {
-    Grammar { syntax, options, unlisted }
+type Table = &'static [(&'static str, Role)];
+
+/// For a table that has every option with a value.
+const fn getopt(options: Table) -> Grammar {
+    Grammar { syntax: Getopt, options, unlisted: Unlisted::Flag }
 }
 
-const fn getopt(options: &'static [(&str, Role)]) -> Grammar {
-    grammar(Getopt, options, Flag)
+const fn partial_getopt(options: Table) -> Grammar {
+    Grammar { syntax: Getopt, options, unlisted: ProbablyFlag }
+}
+
+const fn words(options: Table, unlisted: Unlisted) -> Grammar {
+    Grammar { syntax: Words, options, unlisted }
 }
 
 static ENV: Grammar = getopt(&[
@@ -39,19 +47,22 @@ static WRAPPERS: &[(&str, &[&str], Prefix)] = {
         ("env", &[], Environment),
         ("cmake", &["-E", "env"], Environment),
         ("timeout", &[], OptionsAndOperand(getopt(&[("k s signal kill-after", Value)]))),
-        ("taskset chrt", &[], OptionsAndOperand(grammar(Getopt, &[("cpu-list all-tasks fifo rr other batch idle", Flag)], Flag))),
+        ("taskset chrt", &[], OptionsAndOperand(getopt(&[("T P D sched-runtime sched-period sched-deadline", Value)]))),
         ("nice ionice", &[], Options(getopt(&[("n c adjustment class classdata", Value)]))),
         ("stdbuf", &[], Options(getopt(&[("i o e input output error", Value)]))),
         ("time", &[], Options(getopt(&[("f o format output", Value)]))),
-        ("nohup setsid valgrind", &[], Options(getopt(&[]))),
+        ("nohup setsid valgrind task_affinity", &[], Options(getopt(&[]))),
         ("numactl", &[], Options(getopt(&[("C N m i p P physcpubind cpunodebind membind interleave preferred preferred-many", Value)]))),
-        ("strace ltrace", &[], Options(getopt(&[("e o s a E P u", Value)]))),
-        ("perf", &["stat"], Options(getopt(&[("e o r x I event output", Value)]))),
-        ("perf", &["record"], Options(getopt(&[("e o c F event output call-graph", Value)]))),
-        ("rocprof rocprofv2", &[], Options(grammar(Words, &[("i o d t m timestamp basenames ctx-limit heartbeat obj-tracking trace-start trace-period flush-rate plugin", Value)], Flag))),
-        ("nsys", &["profile"], Options(grammar(Words, &[], Value))),
-        ("compute-sanitizer", &[], Options(grammar(Words, &[("quiet q force-blocking-launches", Flag)], Value))),
-        ("ncu", &[], Options(grammar(Words, &[("f force-overwrite nvtx csv quiet", Flag)], Value))),
+        ("strace ltrace", &[], Options(partial_getopt(&[("e o s a E P u", Value)]))),
+        ("perf", &["stat"], Options(partial_getopt(&[("e o r x I event output", Value)]))),
+        ("perf", &["record"], Options(partial_getopt(&[("e o c F event output call-graph", Value)]))),
+        ("rocprof rocprofv2", &[], Options(words(&[("i o d t m timestamp basenames ctx-limit heartbeat obj-tracking trace-start trace-period flush-rate plugin", Value)], ProbablyFlag))),
+        ("nsys", &["profile"], Options(words(&[("o t f output trace", Value)], ProbablyValue))),
+        ("compute-sanitizer", &[], Options(words(&[("quiet q force-blocking-launches", Flag), ("tool log-file", Value)], ProbablyValue))),
+        ("ncu", &[], Options(words(&[("f force-overwrite nvtx csv quiet", Flag), ("o k export set kernel-name", Value)], ProbablyValue))),
+        ("conda mamba micromamba", &["run"], Options(partial_getopt(&[("n p name prefix", Value)]))),
+        ("uv poetry pixi", &["run"], Options(partial_getopt(&[("with extra group python project environment", Value)]))),
+        ("hwloc-bind", &[], Until("")),
         ("gdb rocgdb cuda-gdb gdb-oneapi", &[], Until("args")),
         ("lldb rocprofv3 rocprof-sys-run rocprof-sys-sample rocprof-compute vtune", &[], Until("")),
     ]
@@ -75,6 +86,21 @@ pub fn is_shell_string(words: &[Word]) -> bool {
     is_shell(program) && options.any(|word| !word.starts_with(b"--") && word.contains(&b'c'))
 }
 
+/// The wrapper that `words` begin with, and how many words name it.
+fn find(words: &[Word]) -> Option<(&'static Prefix, usize)> {
+    let (name, rest) = (base_name(words.first()?), &words[1..]);
+    let (_, subcommand, prefix) = WRAPPERS.iter().find(|(names, subcommand, _)| {
+        let given = rest.iter().take(subcommand.len()).copied();
+        names.split(' ').any(|known| known.as_bytes() == name)
+            && given.eq(subcommand.iter().map(|word| word.as_bytes()))
+    })?;
+    Some((prefix, 1 + subcommand.len()))
+}
+
+pub fn is_wrapper(words: &[Word]) -> bool {
+    find(words).is_some()
+}
+
 impl Command {
     /// Applies the wrappers that begin at `at`, and returns the index of the word after them.
     pub(super) fn pass_wrappers(&mut self, words: &[Word], mut at: usize) -> usize {
@@ -92,19 +118,11 @@ impl Command {
     }
 
     fn pass_wrapper(&mut self, words: &[Word], at: usize) -> Option<usize> {
-        let (name, rest) = (base_name(words[at]), &words[at + 1..]);
-        let (_, subcommand, prefix) = WRAPPERS.iter().find(|(names, subcommand, _)| {
-            names.split(' ').any(|known| known.as_bytes() == name)
-                && rest
-                    .iter()
-                    .take(subcommand.len())
-                    .copied()
-                    .eq(subcommand.iter().map(|w| w.as_bytes()))
-        })?;
-        let start = at + 1 + subcommand.len();
+        let (prefix, name_length) = find(&words[at..])?;
+        let start = at + name_length;
         Some(match prefix {
-            Prefix::Options(grammar) => grammar.read(words, start).end,
-            Prefix::OptionsAndOperand(grammar) => grammar.read(words, start).end + 1,
+            Prefix::Options(grammar) => grammar.read(words, start, Some(&self.env)).end,
+            Prefix::OptionsAndOperand(grammar) => grammar.read(words, start, None).end + 1,
             Prefix::Until(marker) => {
                 let is_marker = |word: &Word| {
                     word.strip_prefix(b"--").or(word.strip_prefix(b"-")) == Some(marker.as_bytes())
@@ -118,7 +136,7 @@ impl Command {
     /// CMake's `env` lets options and assignments alternate.
     fn pass_environment(&mut self, words: &[Word], mut at: usize) -> usize {
         loop {
-            let opts = ENV.read(words, at);
+            let opts = ENV.read(words, at, None);
             for opt in &opts.found {
                 match opt.role {
                     UnsetEnv => self.unset(opt.value),

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::support::fixtures::EIGHT_GPUS;
 use crate::support::{Sandbox, finish};
 
 #[test]
@@ -71,6 +72,103 @@ fn other_command_lines_read_right() {
         let shown = sandbox.explain(line);
         let read = (&shown["executable"], &shown["ranks"], &shown["remote"]);
         assert_eq!(read, (&json!("a"), &ranks, &json!(remote)), "{line}");
+    }
+}
+
+/// A line with its executable, launcher, rank count and whether it is remote.
+type Reading<'a> = (&'a str, Option<&'a str>, &'a str, Option<usize>, bool);
+
+#[track_caller]
+fn assert_read(sandbox: &Sandbox, lines: &[Reading]) {
+    for (line, executable, launcher, ranks, remote) in lines {
+        let shown = sandbox.explain(line);
+        let read = json!([shown["executable"], shown["launcher"], shown["ranks"], shown["remote"]]);
+        assert_eq!(read, json!([executable, launcher, ranks, remote]), "{line}");
+    }
+}
+
+#[test]
+fn an_unknown_option_takes_the_next_word_unless_that_is_the_program() {
+    let sandbox = Sandbox::new();
+    for program in ["a", "setup", "sub/b"] {
+        sandbox.script(program, "exit 1");
+    }
+    for launcher in ["mpirun", "mpiexec.hydra", "srun", "flux run", "jsrun", "aprun", "lrun"] {
+        for rest in [
+            "--new-switch -n 3 ./a x",
+            "-n 3 --new-switch ./a x",
+            "-n 3 --new-switch ./a -n 5 ./setup",
+            "-n 3 --new-switch nice -n 5 ./a",
+            "-n 3 --new-option some/folder ./a",
+            "--new-option word --other word -n 3 ./a",
+            "--new-option -1 -n 3 ./a",
+            "--new-option ./setup -n 3 ./a",
+            "--new-option true -n 3 ./a",
+            "-Y word -n 3 ./a",
+        ] {
+            let shown = sandbox.explain(&format!("t {launcher} {rest}"));
+            let read = json!([shown["executable"], shown["ranks"]]);
+            assert_eq!(read, json!(["./a", 3]), "{launcher} {rest}");
+        }
+    }
+    #[rustfmt::skip]
+    assert_read(&sandbox, &[
+        ("t mpiexec --new word -genv A b -ppn 2 ./a", Some("./a"), "hydra", Some(2), false),
+        ("t srun -D sub --new ./b x", Some("./b"), "srun", Some(1), true),
+        ("t srun --new ./unbuilt", Some("./unbuilt"), "srun", Some(1), true),
+        ("t torchrun --new train.py x", Some("train.py"), "torchrun", Some(1), false),
+        ("t nsys profile --new ./a x", Some("./a"), "none", Some(1), false),
+    ]);
+}
+
+#[test]
+fn batch_systems_and_pythons_launchers_give_the_size() {
+    let sandbox = Sandbox::new();
+    sandbox.write("pe", "localhost 3 all.q UNDEFINED\n");
+    sandbox.write("two", "x slots=4\ny slots=4\n");
+    sandbox.write("config.yaml", "num_machines: 2\nnum_processes: 16\n");
+    let a = Some("a");
+    #[rustfmt::skip]
+    assert_read(&sandbox, &[
+        ("'LSB_MCPU_HOSTS=x 4 y 2' t mpirun a", a, "mpi", Some(6), true),
+        ("'LSB_HOSTS=localhost localhost' t mpirun a", a, "mpi", Some(2), false),
+        ("PE_HOSTFILE=pe t mpirun a", a, "mpi", Some(3), false),
+        ("t mpiexec.hydra -machine two -n 2 a", a, "hydra", Some(2), true),
+        ("t nvshmrun -n 4 -ppn 2 -hosts x,y a", a, "hydra", Some(4), true),
+        ("t mpiexecjl --project=. -n 4 a", a, "mpi", Some(4), false),
+        ("t lrun -N2 -T4 -M -gpu a", a, "lrun", Some(8), true),
+        ("t lrun -T4 a", a, "lrun", None, true),
+        ("t lrun -1 a", a, "lrun", Some(1), true),
+        ("t ibrun -n 4 -o 4 task_affinity a", a, "ibrun", Some(4), true),
+        ("SLURM_NTASKS=8 t ibrun a", a, "ibrun", Some(8), true),
+        ("SLURM_NNODES=2 IBRUN_TASKS_PER_NODE=3 t ibrun a", a, "ibrun", Some(6), true),
+        ("PET_NNODES=2 PET_NPROC_PER_NODE=8 t torchrun --nproc 2 a", a, "torchrun", Some(4), true),
+        ("PET_NPROC_PER_NODE=auto t torchrun --stand a", a, "torchrun", None, false),
+        ("t python -m torch.distributed.launch --use_env --nproc_per_node 4 a", a, "torchrun", Some(4), false),
+        ("t uv run torchrun --nproc-per-node=4 a", a, "torchrun", Some(4), false),
+        ("t deepspeed a", a, "deepspeed", None, false),
+        ("t deepspeed --include localhost:1,3 a", a, "deepspeed", Some(2), false),
+        ("t deepspeed -H two a", a, "deepspeed", Some(8), true),
+        ("t deepspeed -H two --num_gpus=2 a", a, "deepspeed", Some(4), true),
+        ("t deepspeed -H two -e y:1 a", a, "deepspeed", None, true),
+        ("t accelerate launch a", a, "accelerate", None, false),
+        ("t accelerate launch --multi_gpu --fp8_format x --num_processes 4 a", a, "accelerate", Some(4), false),
+        ("t accelerate launch --config_file config.yaml a", a, "accelerate", Some(16), true),
+        ("t accelerate config", Some("accelerate"), "none", Some(1), false),
+        ("t horovodrun -np 4 --gloo -H localhost:4 a", a, "horovodrun", Some(4), false),
+        ("t horovodrun -np 4 --host-discovery-script ./find a", a, "horovodrun", Some(4), true),
+    ]);
+}
+
+#[test]
+fn a_launcher_that_picks_gpus_by_number_is_judged_by_those() {
+    let sandbox = Sandbox::on(EIGHT_GPUS);
+    for launch in
+        ["deepspeed -i localhost:2,3", "deepspeed --num_gpus 2", "accelerate launch --gpu_ids 2,3"]
+    {
+        let action =
+            |gpus| sandbox.explain(&format!("--gpus {gpus} t {launch} a.py"))["action"].take();
+        assert_eq!([action(2), action(3)], ["run", "skip"], "{launch}");
     }
 }
 
