@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::Path;
 
+use super::shell;
 use crate::base::env::{Env, host_name};
 use crate::base::{console, text};
 
@@ -104,6 +105,9 @@ fn is_this_host(name: &str) -> bool {
 
 /// A file that is meant for the launcher, which has the last word on it.
 pub fn read_launcher_file(path: &Path) -> Option<String> {
+    if path.as_os_str().as_encoded_bytes().contains(&shell::UNKNOWN) {
+        return None;
+    }
     // To read a pipe, as in `--hostfile <(...)`, would be to take it from the launcher.
     if path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir()) {
         return None;

@@ -1,7 +1,8 @@
 //! Reading a launcher's part of a command line.
 
-use super::grammar::{Opts, Role, Word, assignment, contains, number};
+use super::grammar::{Opts, Role, Word, assignment, number};
 use super::hosts::{Hosts, read_launcher_file};
+use super::parameters::Given;
 use super::size::Launch;
 use super::{Command, Launcher, os};
 use crate::base::text;
@@ -20,8 +21,9 @@ impl Command {
         let launcher_env = self.env.clone();
         let launch =
             Launch { launcher: self.launcher, path: words[at], shared: first, env: &launcher_env };
-        self.forwarding.note(at, first);
-        self.read_tuning(first);
+        self.forwarding.note_launcher(at, first);
+        self.read_timeout(first);
+        self.read_binding(&parts);
         self.apply_variables(&parts);
 
         let size = match first.last(Role::PartsFile) {
@@ -39,6 +41,8 @@ impl Command {
                 let from_command_line = self.rank_env.clone();
                 self.apply_variables(&parts);
                 self.rank_env = from_command_line;
+                self.chooses_binding |=
+                    parts.iter().any(|part| part.has(Role::MapBy) || binds(part));
                 launch.size(&parts)
             }
         };
@@ -53,6 +57,10 @@ impl Command {
             self.remote |= hosts.may_be_remote();
         }
 
+        self.launcher_env = launcher_env;
+        if self.launcher == Launcher::Srun && !first.has(Role::Export) {
+            self.export_by_default();
+        }
         if let Some(folder) = first.last(Role::Folder) {
             self.env.enter(os(folder));
         }
@@ -69,7 +77,7 @@ impl Command {
             let opts = self.launcher.grammar().read(words, start, Some(&self.env));
             let colon = words[opts.end..].iter().position(|word| *word == b":");
             let end = colon.filter(|_| self.launcher.has_parts()).map(|colon| opts.end + colon);
-            self.forwarding.part_starts.push(start);
+            self.forwarding.note_part(start, &opts);
             parts.push(opts);
             let first_end = *first_end.get_or_insert(end.unwrap_or(words.len()));
             match end {
@@ -79,7 +87,7 @@ impl Command {
         }
     }
 
-    fn read_tuning(&mut self, opts: &Opts) {
+    fn read_timeout(&mut self, opts: &Opts) {
         let seconds = opts.last(Role::Timeout).and_then(number).or_else(|| {
             ["MPIEXEC_TIMEOUT", "I_MPI_JOB_TIMEOUT"]
                 .iter()
@@ -88,17 +96,11 @@ impl Command {
         });
         let seconds = seconds.and_then(|seconds| u32::try_from(seconds).ok()).filter(|s| *s > 0);
         self.launcher_timeout = seconds.map(|s| std::time::Duration::from_secs(s.into()));
+    }
 
-        let implies_binding = |policy| {
-            ["pe=", "pe-list", "numa", "socket", "package", "cache", "rankfile"]
-                .iter()
-                .any(|word| contains(policy, word))
-        };
-        self.chooses_binding = opts.has(Role::Binding)
-            || opts.has(Role::RankFile)
-            || opts.last(Role::MapBy).is_some_and(implies_binding);
-        let name = |word| String::from_utf8_lossy(word).into_owned();
-        self.parameters = opts.all(Role::Parameter).map(|opt| name(opt.value)).collect();
+    fn read_binding(&mut self, parts: &[Opts]) {
+        self.chooses_binding = parts.iter().any(binds);
+        self.parameters = parts.iter().flat_map(Given::all_in).collect();
     }
 
     /// Applies what the options set for the first part's ranks.
@@ -124,21 +126,30 @@ impl Command {
     /// the caller has already wins.
     fn export(&mut self, list: Word) {
         let items = || list.split(|byte| *byte == b',');
-        let (inherited, set_before) = (self.env.clone(), self.rank_env.clone());
+        let before = self.variables();
         let all = items().any(|item| item.eq_ignore_ascii_case(b"ALL"));
         if !all {
             self.clear_env();
         }
         for item in items() {
-            match (assignment(item), inherited.raw(os(item))) {
-                (Some((name, _)), _) if all && inherited.raw(os(name)).is_some() => {}
-                (Some((name, value)), _) => self.set(name, value),
-                (None, Some(value)) if set_before.contains_key(&*String::from_utf8_lossy(item)) => {
-                    self.set(item, value.as_encoded_bytes());
-                }
-                (None, Some(value)) => self.env.set(os(item), value),
-                (None, None) => {}
+            match assignment(item) {
+                Some((name, _)) if all && before.all.raw(os(name)).is_some() => {}
+                Some((name, value)) => self.set(name, value),
+                None => self.keep(item, &before),
             }
         }
     }
+
+    fn export_by_default(&mut self) {
+        let Some(list) = self.default_export() else { return };
+        let from_command_line = self.rank_env.clone();
+        self.export(list.as_bytes());
+        // The ranks see what the list sets, though the command line does not set it.
+        self.rank_env.retain(|name, _| from_command_line.contains_key(name));
+    }
+}
+
+fn binds(opts: &Opts) -> bool {
+    let roles = [Role::Binding, Role::BindingFlag, Role::RankFile, Role::PerResource];
+    roles.into_iter().any(|role| opts.has(role))
 }

@@ -28,6 +28,8 @@ pub enum Launcher {
     Horovodrun,
     /// rocSHMEM's own: the program forks its ranks.
     Slr,
+    /// A shell string may start a job, but we cannot tell how.
+    Unknown,
     #[default]
     None,
 }
@@ -49,17 +51,18 @@ impl From<Launcher> for &str {
             Launcher::Accelerate => "accelerate",
             Launcher::Horovodrun => "horovodrun",
             Launcher::Slr => "slr",
+            Launcher::Unknown => "unknown",
             Launcher::None => "none",
         }
     }
 }
 
 impl Launcher {
-    pub const ALL: [Self; 16] = {
+    pub const ALL: [Self; 17] = {
         use Launcher::*;
         [
             OpenMpi, Hydra, Mpi, Srun, Flux, Jsrun, Lrun, Ibrun, Aprun, Pals, Torchrun, Deepspeed,
-            Accelerate, Horovodrun, Slr, None,
+            Accelerate, Horovodrun, Slr, Unknown, None,
         ]
     };
 
@@ -170,13 +173,13 @@ impl Launcher {
             Self::Deepspeed => &DEEPSPEED,
             Self::Accelerate => &ACCELERATE,
             Self::Horovodrun => &HOROVODRUN,
-            Self::OpenMpi | Self::Mpi | Self::Slr | Self::None => &OPEN_MPI,
+            Self::OpenMpi | Self::Mpi | Self::Slr | Self::Unknown | Self::None => &OPEN_MPI,
         }
     }
 
-    /// Whether a program other than the test starts the ranks.
+    /// Whether a program other than the test is known to start the ranks.
     pub fn is_external(self) -> bool {
-        !matches!(self, Self::Slr | Self::None)
+        !matches!(self, Self::Slr | Self::Unknown | Self::None)
     }
 
     pub fn is_mpirun(self) -> bool {

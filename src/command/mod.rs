@@ -1,14 +1,21 @@
 //! What a command line means: its launcher, executable, ranks, hosts and the ranks' variables.
 
+mod binder;
 mod complaint;
+mod containers;
 mod forward;
 mod grammar;
 mod hosts;
 mod launch;
 mod launchers;
+mod listing;
+mod nested;
+mod never_ran;
 mod open_mpi;
+mod parameters;
 mod python_size;
 pub mod rank;
+mod shell;
 mod size;
 mod tables;
 mod unlisted;
@@ -26,7 +33,7 @@ use grammar::{Word, base_name};
 pub use hosts::{Allocation, sum};
 pub use launchers::Launcher;
 pub use open_mpi::Separation;
-pub(crate) use wrappers::is_shell;
+pub(crate) use shell::is_shell;
 
 use crate::base::env::{Env, is_executable};
 
@@ -42,10 +49,6 @@ pub struct Command {
     /// All that the ranks will see, and where they will start.
     pub env: Env,
     pub launcher_timeout: Option<Duration>,
-    /// Whether the launcher's options say which CPUs the ranks get.
-    pub chooses_binding: bool,
-    /// The names of the Open MPI parameters on the command line.
-    pub parameters: Vec<String>,
     /// Whether a debugger will want to talk to the user.
     pub debugger: bool,
     /// The executable and its arguments within `argv`.
@@ -53,6 +56,22 @@ pub struct Command {
     in_shell_string: bool,
     search_path: Option<OsString>,
     forwarding: forward::Forwarding,
+    /// What the launcher itself sees.
+    launcher_env: Env,
+    /// Whether the launcher's options say which CPUs the ranks get.
+    chooses_binding: bool,
+    parameters: Vec<parameters::Given>,
+    /// The program's files are not ours to see, and perhaps neither are the launcher's.
+    in_container: bool,
+    launcher_in_container: bool,
+    /// The commands of a shell string that start ranks.
+    shell_jobs: Vec<Command>,
+}
+
+/// The ranks' variables at some point of the command line.
+struct Variables {
+    all: Env,
+    set_by_command: BTreeMap<String, String>,
 }
 
 fn os(word: Word<'_>) -> &OsStr {
@@ -61,22 +80,17 @@ fn os(word: Word<'_>) -> &OsStr {
 
 impl Command {
     pub fn read(argv: Vec<OsString>, env: &Env) -> Self {
+        Self::read_at_depth(argv, env, 0)
+    }
+
+    /// `depth` counts the commands that this one stands inside.
+    fn read_at_depth(argv: Vec<OsString>, env: &Env, depth: usize) -> Self {
         let mut command = Self { env: env.clone(), ..Self::default() };
         let words: Vec<Word> = argv.iter().map(|word| word.as_bytes()).collect();
-        let at = command.pass_wrappers(&words, 0);
-        let program = match Launcher::recognise(&words[at..], &command.env) {
-            None => Some(at..words.len()),
-            Some((launcher, name_length)) => {
-                command.launcher = launcher;
-                let part = command.read_launch(&words, at, at + name_length);
-                part.map(|part| command.pass_wrappers(&words[..part.end], part.start)..part.end)
-            }
-        };
-        command.program = program.filter(|program| !program.is_empty());
-        command.in_shell_string = command
-            .program
-            .clone()
-            .is_some_and(|program| wrappers::is_shell_string(&words[program]));
+        command.program = command.find_program(&words).filter(|program| !program.is_empty());
+        if let Some(program) = command.program.clone() {
+            command.read_nested(&words, program, depth);
+        }
         if command.env.get("ROCSHMEM_SLR_NP").is_some() {
             command.ranks = command.ranks.or(command.env.number("ROCSHMEM_SLR_NP"));
             if command.launcher == Launcher::None {
@@ -85,6 +99,44 @@ impl Command {
         }
         command.argv = argv;
         command
+    }
+
+    /// Applies the wrappers and the launcher, and returns the words that they run.
+    fn find_program(&mut self, words: &[Word]) -> Option<Range<usize>> {
+        let at = self.pass_wrappers(words, 0);
+        let launcher_at = |at| Some((at, Launcher::recognise(&words[at..], &self.env)?));
+        let hidden_at = |at| Some(at + binder::hidden_program(&words[at..], &self.env)?);
+        let (at, (launcher, name_length)) = match launcher_at(at) {
+            Some(found) => found,
+            None => {
+                let Some(hidden) = hidden_at(at) else { return Some(at..words.len()) };
+                // The unknown wrapper may stand before the launcher.
+                let Some(found) = (at + 1..hidden).find_map(launcher_at) else {
+                    return Some(hidden..words.len());
+                };
+                found
+            }
+        };
+        self.launcher = launcher;
+        self.launcher_in_container = self.in_container;
+        let part = self.read_launch(words, at, at + name_length)?;
+        let at = self.pass_wrappers(&words[..part.end], part.start);
+        let hidden = binder::hidden_program(&words[at..part.end], &self.env);
+        Some(at + hidden.unwrap_or(0)..part.end)
+    }
+
+    fn variables(&self) -> Variables {
+        Variables { all: self.env.clone(), set_by_command: self.rank_env.clone() }
+    }
+
+    /// Lets a variable through as it was `before` the environment was emptied.
+    fn keep(&mut self, name: Word, before: &Variables) {
+        let Some(value) = before.all.raw(os(name)) else { return };
+        if before.set_by_command.contains_key(&*String::from_utf8_lossy(name)) {
+            self.set(name, value.as_bytes());
+        } else {
+            self.env.set(os(name), value);
+        }
     }
 
     fn set(&mut self, name: Word, value: Word) {
@@ -129,12 +181,6 @@ impl Command {
     /// The program and its arguments; the whole command if there is no telling which those are.
     pub fn program_words(&self) -> &[OsString] {
         self.program.clone().map_or(&self.argv, |program| &self.argv[program])
-    }
-
-    /// Whether the command only lists tests, for a tool that is discovering them.
-    pub fn is_listing(&self) -> bool {
-        const FLAGS: [&str; 3] = ["--gtest_list_tests", "--list-tests", "--collect-only"];
-        self.program_words().iter().any(|word| FLAGS.iter().any(|flag| word == flag))
     }
 
     /// A name for a test that was given none.

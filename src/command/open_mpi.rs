@@ -3,11 +3,9 @@
 //! Open MPI binds every small job to the same first cores, and jobs that start or end together
 //! race to create and remove the user's one session folder.
 
-use std::path::PathBuf;
-
+use super::parameters::Parameters;
 use super::{Command, Launcher};
 use crate::base::env::Env;
-use crate::base::text;
 
 /// Each is one setting, under its names in Open MPI 4 and 5.
 const BINDING: [&str; 2] =
@@ -15,22 +13,17 @@ const BINDING: [&str; 2] =
 const SESSION_FOLDER: [&str; 2] = ["OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base"];
 
 /// Parameters by which a user chooses those settings.
-const CHOOSE_BINDING: [&str; 7] = [
-    "hwloc_base_binding_policy",
-    "hwloc_default_binding_policy",
-    "hwloc_base_cpu_list",
-    "hwloc_base_cpu_set",
-    "hwloc_default_cpu_list",
-    "rmaps_base_cpus_per_rank",
-    "rmaps_rank_file_path",
-];
-const CHOOSE_FOLDER: [&str; 5] = [
-    "orte_tmpdir_base",
-    "orte_local_tmpdir_base",
-    "orte_top_session_dir",
-    "prte_tmpdir_base",
-    "prte_local_tmpdir_base",
-];
+const CHOOSE_BINDING: &str = "bindto hwloc_base_binding_policy hwloc_default_binding_policy \
+    hwloc_base_bind_to_core hwloc_base_bind_to_socket hwloc_base_cpu_list hwloc_base_cpu_set \
+    hwloc_base_slot_list hwloc_default_cpu_list hwloc_base_use_hwthreads_as_cpus \
+    hwloc_default_use_hwthread_cpus rmaps_base_cpus_per_rank rmaps_base_cpus_per_proc \
+    rmaps_base_bycore rmaps_base_byslot rmaps_base_bynode rmaps_base_n_persocket \
+    rmaps_ppr_n_persocket rmaps_base_pattern rmaps_ppr_pattern rmaps_rank_file_path orte_rankfile \
+    rankby rmaps_base_ranking_policy rmaps_default_ranking_policy";
+const CHOOSE_MAPPING: &str =
+    "mapby rmaps_base_mapping_policy rmaps_base_schedule_policy rmaps_default_mapping_policy";
+const CHOOSE_FOLDER: &str = "orte_tmpdir_base orte_local_tmpdir_base orte_top_session_dir \
+    prte_tmpdir_base prte_local_tmpdir_base";
 
 /// What to set for a job that has neighbours. What the user chose is left out.
 #[derive(Default)]
@@ -41,44 +34,40 @@ pub struct Separation {
 }
 
 impl Command {
+    /// In a container it has parameter files that we cannot see, and may lack our folders.
     pub fn may_be_open_mpi(&self) -> bool {
-        matches!(self.launcher, Launcher::OpenMpi | Launcher::Mpi)
+        matches!(self.launcher, Launcher::OpenMpi | Launcher::Mpi) && !self.launcher_in_container
     }
 
     /// `env` is the one that the whole command starts with.
     pub fn separation(&self, env: &Env) -> Separation {
-        let files = parameter_files(self, env);
-        let in_files =
-            text::join(files.filter_map(|file| std::fs::read_to_string(file).ok()), "\n");
-        let is_chosen = |name: &&str| {
-            let in_variable = |prefix| self.env.get(&format!("{prefix}_MCA_{name}")).is_some();
-            ["OMPI", "PRTE"].into_iter().any(in_variable)
-                || self.parameters.iter().any(|given| given == name)
-                || text::content_lines(&in_files)
-                    .any(|line| line.split('=').next().map(str::trim) == Some(name))
-        };
+        let (mut binding_is_chosen, mut folder_is_chosen) = (false, false);
+        let mut jobs = vec![self];
+        while let Some(job) = jobs.pop() {
+            let parameters = Parameters::read(job, env);
+            let values =
+                |names: &'static str| names.split(' ').flat_map(|name| parameters.all(name));
+            binding_is_chosen |= parameters.are_incomplete
+                || job.has_unknown_program()
+                || job.chooses_binding
+                || values(CHOOSE_BINDING).next().is_some()
+                || values(CHOOSE_MAPPING).any(|policy| places_ranks(&policy));
+            folder_is_chosen |= values(CHOOSE_FOLDER).next().is_some();
+            jobs.extend(&job.shell_jobs);
+        }
         let mut separation = Separation::default();
-        if !self.chooses_binding && !CHOOSE_BINDING.iter().any(is_chosen) {
+        if !binding_is_chosen {
             separation.variables.extend(BINDING.map(|name| (name, "none".into())));
         }
-        if !CHOOSE_FOLDER.iter().any(is_chosen) {
+        if !folder_is_chosen {
             separation.folder_variables = &SESSION_FOLDER;
         }
         separation
     }
 }
 
-/// The user's and the site's parameter files, which a variable of ours would override.
-fn parameter_files(command: &Command, env: &Env) -> impl Iterator<Item = PathBuf> + use<> {
-    let home = env.get("HOME").map(PathBuf::from);
-    let own = [".openmpi/mca-params.conf", ".prte/mca-params.conf"]
-        .map(|file| Some(home.as_ref()?.join(file)));
-    let launcher = command.launcher_file(env);
-    let prefix = launcher.as_deref().and_then(|file| file.ancestors().nth(2));
-    let site = ["etc/openmpi-mca-params.conf", "etc/prte-mca-params.conf"]
-        .map(|file| Some(prefix?.join(file)));
-    let packaged = prefix
-        .filter(|prefix| *prefix == "/usr")
-        .map(|_| "/etc/openmpi/openmpi-mca-params.conf".into());
-    own.into_iter().chain(site).chain([packaged]).flatten()
+/// A mapping implies a binding, unless all it does is allow more ranks than cores.
+fn places_ranks(policy: &str) -> bool {
+    let is_neutral = |field: &str| field.is_empty() || field.eq_ignore_ascii_case("oversubscribe");
+    !policy.split(':').all(is_neutral)
 }

@@ -1,7 +1,7 @@
 //! Whether an option that no table lists takes the next word as its value.
 
 use super::grammar::{Grammar, Opts, Role, Unlisted, Word, base_name, number};
-use super::{Launcher, os, wrappers};
+use super::{Launcher, os, shell, wrappers};
 use crate::base::env::{Env, is_executable};
 
 /// How many words past the option are read for evidence.
@@ -47,7 +47,7 @@ fn count(opts: &Opts) -> Option<usize> {
 
 fn is_known_program(words: &[Word]) -> bool {
     let name = base_name(words[0]);
-    wrappers::is_wrapper(words) || wrappers::is_shell(name) || Launcher::named(name).is_some()
+    wrappers::is_wrapper(words) || shell::is_shell(name) || Launcher::named(name).is_some()
 }
 
 fn is_program(word: Word, env: &Env) -> bool {

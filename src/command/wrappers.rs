@@ -1,5 +1,7 @@
 //! Programs that run the rest of their command line: `env`, `timeout`, profilers, debuggers.
 
+use super::containers::Runtime;
+use super::forward::Inlet;
 use super::grammar::Role::{self, *};
 use super::grammar::Syntax::{Getopt, Words};
 use super::grammar::Unlisted::{self, ProbablyFlag, ProbablyValue};
@@ -15,6 +17,7 @@ enum Prefix {
     Environment,
     /// Anything, up to this word.
     Until(&'static str),
+    Container(Runtime),
 }
 
 type Table = &'static [(&'static str, Role)];
@@ -51,7 +54,7 @@ static WRAPPERS: &[(&str, &[&str], Prefix)] = {
         ("nice ionice", &[], Options(getopt(&[("n c adjustment class classdata", Value)]))),
         ("stdbuf", &[], Options(getopt(&[("i o e input output error", Value)]))),
         ("time", &[], Options(getopt(&[("f o format output", Value)]))),
-        ("nohup setsid valgrind task_affinity", &[], Options(getopt(&[]))),
+        ("exec nohup setsid valgrind task_affinity", &[], Options(getopt(&[]))),
         ("numactl", &[], Options(getopt(&[("C N m i p P physcpubind cpunodebind membind interleave preferred preferred-many", Value)]))),
         ("strace ltrace", &[], Options(partial_getopt(&[("e o s a E P u", Value)]))),
         ("perf", &["stat"], Options(partial_getopt(&[("e o r x I event output", Value)]))),
@@ -63,38 +66,31 @@ static WRAPPERS: &[(&str, &[&str], Prefix)] = {
         ("conda mamba micromamba", &["run"], Options(partial_getopt(&[("n p name prefix", Value)]))),
         ("uv poetry pixi", &["run"], Options(partial_getopt(&[("with extra group python project environment", Value)]))),
         ("hwloc-bind", &[], Until("")),
+        ("apptainer singularity", &["exec"], Container(Runtime::Apptainer)),
+        ("apptainer singularity", &["run"], Container(Runtime::Apptainer)),
+        ("docker podman podman-hpc nerdctl", &["run"], Container(Runtime::Docker)),
+        ("docker podman podman-hpc nerdctl", &["exec"], Container(Runtime::Docker)),
+        ("enroot", &["start"], Container(Runtime::Enroot)),
+        ("shifter", &[], Container(Runtime::Shifter)),
         ("gdb rocgdb cuda-gdb gdb-oneapi", &[], Until("args")),
         ("lldb rocprofv3 rocprof-sys-run rocprof-sys-sample rocprof-compute vtune", &[], Until("")),
     ]
 };
 
 const DEBUGGERS: [&str; 5] = ["gdb", "rocgdb", "cuda-gdb", "gdb-oneapi", "lldb"];
-const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "ksh"];
-
-fn is_one_of(word: Word, names: &[&str]) -> bool {
-    names.iter().any(|name| name.as_bytes() == base_name(word))
-}
-
-pub fn is_shell(word: Word) -> bool {
-    is_one_of(word, &SHELLS)
-}
-
-/// Whether `words` are `sh -c STRING`, which hides the program from us.
-pub fn is_shell_string(words: &[Word]) -> bool {
-    let Some((program, arguments)) = words.split_first() else { return false };
-    let mut options = arguments.iter().take_while(|word| word.starts_with(b"-"));
-    is_shell(program) && options.any(|word| !word.starts_with(b"--") && word.contains(&b'c'))
-}
 
 /// The wrapper that `words` begin with, and how many words name it.
 fn find(words: &[Word]) -> Option<(&'static Prefix, usize)> {
     let (name, rest) = (base_name(words.first()?), &words[1..]);
+    // `apptainer --quiet exec`
+    let is_apptainer = matches!(name, b"apptainer" | b"singularity");
+    let options = rest.iter().take_while(|word| is_apptainer && word.starts_with(b"-")).count();
     let (_, subcommand, prefix) = WRAPPERS.iter().find(|(names, subcommand, _)| {
-        let given = rest.iter().take(subcommand.len()).copied();
+        let given = rest[options..].iter().take(subcommand.len()).copied();
         names.split(' ').any(|known| known.as_bytes() == name)
             && given.eq(subcommand.iter().map(|word| word.as_bytes()))
     })?;
-    Some((prefix, 1 + subcommand.len()))
+    Some((prefix, 1 + options + subcommand.len()))
 }
 
 pub fn is_wrapper(words: &[Word]) -> bool {
@@ -105,7 +101,7 @@ impl Command {
     /// Applies the wrappers that begin at `at`, and returns the index of the word after them.
     pub(super) fn pass_wrappers(&mut self, words: &[Word], mut at: usize) -> usize {
         while at < words.len() {
-            if is_one_of(words[at], &DEBUGGERS) {
+            if DEBUGGERS.iter().any(|name| name.as_bytes() == base_name(words[at])) {
                 let is_batch = |word: &Word| matches!(*word, b"-batch" | b"--batch");
                 self.debugger |= !words[at..].iter().any(is_batch);
             }
@@ -129,6 +125,7 @@ impl Command {
                 };
                 start + words[start..].iter().position(is_marker)? + 1
             }
+            Prefix::Container(runtime) => self.pass_container(runtime, words, start)?,
             Prefix::Environment => self.pass_environment(words, start),
         })
     }
@@ -143,7 +140,7 @@ impl Command {
                     Folder => self.env.enter(os(opt.value)),
                     _ if opt.role == ClearEnv || words[opt.at] == b"-" => {
                         self.clear_env();
-                        self.forwarding.after_clearing = Some(opts.end);
+                        self.forwarding.after_clearing = Some((opts.end, Inlet::Assignments));
                     }
                     _ => {}
                 }

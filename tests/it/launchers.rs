@@ -1,5 +1,7 @@
 //! Command lines are only explained here, never run.
 
+mod inside;
+
 use serde_json::{Value, json};
 
 use crate::support::fixtures::EIGHT_GPUS;
@@ -204,6 +206,25 @@ fn set_env_reaches_remote_ranks_through_the_launchers_option() {
         ("flux run a", "flux run --env K=v a"),
         ("jsrun a", "jsrun -E K=v a"),
         ("aprun a", "aprun -e K=v a"),
+        ("srun --export none a", "srun --export K=v a"),
+        ("env SLURM_EXPORT_ENV=NONE srun a", "env SLURM_EXPORT_ENV=NONE srun --export=K=v a"),
+        (
+            "env SLURM_EXPORT_ENV=A,B=c srun a",
+            "env SLURM_EXPORT_ENV=A,B=c srun --export=A,B=c,K=v a",
+        ),
+        ("flux run --env=-* -- a", "flux run --env=-* --env K=v -- a"),
+        (
+            "mpirun -H far --mca mca_base_env_list A a",
+            "mpirun -H far --mca mca_base_env_list A;K a",
+        ),
+        ("nvshmrun -hosts far a", "nvshmrun -genv K=v -hosts far a"),
+        ("mpiexecjl -host far a", "mpiexecjl -host far env K=v a"),
+        ("lrun -n 2 a", "lrun -n 2 env K=v a"),
+        ("ibrun a", "ibrun env K=v a"),
+        ("horovodrun -np 2 -H far:2 a", "horovodrun -np 2 -H far:2 a"),
+        ("docker run image mpirun -n 2 a", "docker run --env K=v image mpirun -n 2 a"),
+        ("srun apptainer exec -e image a", "srun apptainer exec -e image env K=v a"),
+        ("sh -c 'srun a'", "sh -c 'srun a'"),
         ("mpirun -n 2 a", "mpirun -n 2 a"),
         ("mpirun -H far -x K=own a", "mpirun -H far -x K=own a"),
     ] {
@@ -212,4 +233,25 @@ fn set_env_reaches_remote_ranks_through_the_launchers_option() {
             json!(shlex::split(expected))
         );
     }
+}
+
+#[test]
+fn flux_is_given_no_value_that_it_would_expand() {
+    let mut sandbox = Sandbox::new();
+    sandbox.rules("[[rule]]\nset_env = { A = '$ORIGIN/lib', B = '{{id}}' }");
+    let expected = json!(["flux", "run", "--env", "A=$$ORIGIN/lib", "--env", "B", "a"]);
+    assert_eq!(sandbox.explain("t flux run a")["command"], expected);
+}
+
+#[test]
+fn only_listings_pass_through() {
+    let sandbox = Sandbox::new();
+    sandbox.script("unit", "echo listed");
+    for flag in ["--list-test-cases", "-dt-lts", "--list-tags", "--list_content=DOT"] {
+        sandbox.run(&format!("--gpus 1 t ./unit {flag}")).exits(0).prints_just("listed");
+    }
+    for rest in ["-lr 0.1", "--list-test-cases=false", "-- --list_content"] {
+        sandbox.run(&format!("--gpus 1 t ./unit {rest}")).exits(125);
+    }
+    sandbox.run("--gpus 2 t mpirun.mpich -n 1 ./unit --list-tests : -n 1 ./unit").exits(125);
 }

@@ -27,17 +27,57 @@ fn read(words: &[&str]) -> Command {
 #[test]
 fn the_scanner_survives_any_words_and_picks_one_of_them() {
     let words: Vec<_> = "mpirun mpiexec.hydra srun flux run jsrun aprun torchrun python -m env cmake -E timeout gdb --args \
-                         sh -c -n -N -x -genv --mca -H --export --map-by ppr:2:node -- - : = A=b 2 0 18446744073709551615 é a "
+                         sh -c -n -N -x docker apptainer exec lrun deepspeed --new -genv --mca -H --export --map-by ppr:2:node -- - : = A=b 2 0 18446744073709551615 é a "
         .split(' ')
         .collect();
     let mut random = Rng::with_seed(1);
     for _ in 0..20_000 {
         let argv = pick(&mut random, &words, 8);
         let command = read(&argv);
+        command.argv_forwarding(&[("K", "v")].into(), &Env::default());
         assert!(
             command.executable().is_none_or(|word| argv.iter().any(|given| word == *given)),
             "{argv:?}"
         );
+    }
+}
+
+#[test]
+fn any_shell_string_is_survived_and_never_hides_its_first_job() {
+    let pieces = [
+        " ",
+        "\n",
+        ";",
+        "&",
+        "|",
+        "(",
+        ")",
+        "$",
+        "$(",
+        "$((",
+        "${",
+        "}",
+        "`",
+        "'",
+        "\"",
+        "\\",
+        "<",
+        ">",
+        "#",
+        "=",
+        "@",
+        "1",
+        "a",
+        "é",
+        "cd",
+        "sh -c ",
+        "srun ",
+        "mpirun -n 2 ",
+    ];
+    let mut random = Rng::with_seed(9);
+    for _ in 0..20_000 {
+        let script = format!("mpirun -n 4 a; {}", pick(&mut random, &pieces, 10).concat());
+        assert!(matches!(read(&["sh", "-c", &script]).ranks, Some(4) | None), "{script}");
     }
 }
 

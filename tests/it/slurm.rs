@@ -88,6 +88,10 @@ fn fit_steps_and_ranks_under_real_slurm() {
     )
     .exits(0)
     .prints_just("a,b\na,b");
+    allocated(
+        "SLURM_EXPORT_ENV=NONE HIDDEN=1 rankshim --rules rules.toml t srun -n 1 /bin/sh -c 'echo $HIDDEN$NOTE'",
+    )
+    .prints_just("a,b");
     // With ALL, the caller's value beats the listed one, for Slurm and for us.
     allocated("TEST=gda rankshim t srun -n 1 --export=ALL,TEST=ro printenv TEST")
         .prints_just("gda")
@@ -95,6 +99,10 @@ fn fit_steps_and_ranks_under_real_slurm() {
     allocated("rankshim t srun -n 64 true").exits(1).says("the launcher refused the job");
     allocated("srun -n 2 rankshim each true").exits(0);
     assert_eq!(sandbox.verdict("each.rank1"), "passed");
+    // The shell of `srun --pty` is no rank, but the tasks of a step started from it are.
+    sandbox.write("typed", "[ $SLURM_PROCID = 0 ] || exit 0\nrankshim alone true\nsrun --overlap -n 2 rankshim step true");
+    allocated("script -qec 'srun --pty -n 2 bash typed' /dev/null").exits(0);
+    assert_eq!([sandbox.verdict("alone"), sandbox.verdict("step.rank0")], ["passed"; 2]);
 
     sandbox.script("spin", "trap '' TERM INT; touch ready.$SLURM_PROCID; exec sleep 1000");
     for (signal, status) in [("VTALRM", 124), ("TERM", 143), ("INT", 130), ("KILL", 137)] {
