@@ -12,8 +12,9 @@ const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 /// How a shell or wrapper ends its line about a program that it cannot run.
-const CAUSES: [&str; 6] = [
+const CAUSES: [&str; 7] = [
     "not found",
+    "command not found",
     "No such file or directory",
     "No such file",
     "Permission denied",
@@ -30,7 +31,14 @@ impl Command {
     pub(super) fn never_ran(&self, lines: &[&str], code: u8) -> Option<String> {
         let last = lines.iter().rfind(|line| !line.trim().is_empty() && !line.starts_with("Try '"));
         let by_loader = lines.iter().find(|line| self.is_loaders(line, Some(*line) == last, code));
-        let line = by_loader.or(last.filter(|line| self.is_starters(line, code)));
+        // Shells write a message in pieces, and several ranks' pieces arrive mixed.
+        let may_be_mixed =
+            self.launcher.is_external() && matches!(code, NOT_EXECUTABLE | NOT_FOUND);
+        let has_cause =
+            |line: &&&str| CAUSES.iter().any(|cause| line.contains(&format!(": {cause}")));
+        let line = by_loader
+            .or(last.filter(|line| self.is_starters(line, code)))
+            .or_else(|| lines.iter().rfind(has_cause).filter(|_| may_be_mixed));
         line.map(|line| excerpt(line, 200)).or_else(|| self.missing_file())
     }
 
