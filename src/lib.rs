@@ -4,6 +4,7 @@
 //! command line.
 
 pub mod base;
+mod cases;
 mod cli;
 pub mod command;
 mod lease;
@@ -48,6 +49,7 @@ fn dispatch(call: Invocation) -> Result<Exit> {
         Mode::Devices => tools::devices::devices(&site.machine, &env, &options()?, call.format),
         Mode::Workers => tools::devices::workers(&site.machine, &env, &options()?),
         Mode::ResourceSpec => tools::devices::resource_spec(&site.machine, &env, &options()?),
+        Mode::Serve => cases::serve(&site),
         Mode::CheckRules => tools::audit::check(&call, &options()?, &site),
         Mode::Report(folder) => tools::report::print(folder, &call),
         Mode::Matrix(file) if call.explain => tools::matrix::explain(file, &call, &site),

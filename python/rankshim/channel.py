@@ -1,4 +1,4 @@
-"""Messages between pytest and a rank: one JSON object a line, over a local socket."""
+"""Messages over a local socket, as one line of JSON each."""
 
 from __future__ import annotations
 
@@ -6,27 +6,26 @@ import json
 import socket
 from typing import Any
 
-Message = dict[str, Any]
-
 
 class Channel:
     def __init__(self, connection: socket.socket) -> None:
-        self.connection = connection
-        self._unread = bytearray()
+        self._connection = connection
+        self._lines = connection.makefile("rb")
 
     def send(self, **message: object) -> None:
-        self.connection.sendall(json.dumps(message, default=str).encode() + b"\n")
+        self._connection.sendall(json.dumps(message).encode() + b"\n")
 
-    def read(self) -> list[Message]:
-        """Reads once, and gives the messages that this completes. Raises EOFError at the end."""
+    def receive(self) -> tuple[str, Any]:
+        """Waits for a message, and gives its kind and body. Raises EOFError at the end."""
         try:
-            data = self.connection.recv(1 << 16)
+            line = self._lines.readline()
         except ConnectionError:
-            data = b""
-        if not data:
+            line = b""
+        if not line.endswith(b"\n"):
             raise EOFError
-        self._unread += data
-        if b"\n" not in data:
-            return []
-        *lines, self._unread = self._unread.split(b"\n")
-        return [json.loads(line) for line in lines]
+        ((kind, body),) = json.loads(line).items()
+        return kind, body
+
+    def close(self) -> None:
+        self._lines.close()
+        self._connection.close()

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from rankshim.stand_ins import StandIn
+
 if TYPE_CHECKING:
     from _pytest.nodes import Node
 
@@ -61,9 +63,15 @@ def ranks(item: pytest.Item) -> Ranks | None:
         return None
     counts = _counts(item, mark)
     count = getattr(getattr(item, "callspec", None), "params", {}).get(PARAMETER)
-    if not isinstance(item, pytest.Function) or (count is None and len(counts) > 1):
+    is_sized = isinstance(item, pytest.Function) and (count is not None or len(counts) == 1)
+    if not (is_sized or isinstance(item, StandIn)):
         raise pytest.UsageError(f"{item.nodeid}: this kind of test cannot take that ranks mark")
-    return Ranks(count or counts[0], **mark.kwargs)
+    # With no parameters at all, pytest puts a placeholder in for the count too.
+    return Ranks(count if isinstance(count, int) else counts[0], **mark.kwargs)
+
+
+def has_ranks(item: pytest.Item) -> bool:
+    return _find(item, "ranks") is not None
 
 
 def gpus(item: pytest.Item) -> int | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import TYPE_CHECKING
 
@@ -34,6 +35,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     parser.addini("rankshim_rules", "as --rankshim-rules, relative to this file")
     parser.addini("rankshim_launcher", "as --rankshim-launcher", default="mpiexec")
+    parser.addini(
+        "rankshim_start_timeout", "for ranks to start and import a test's file", default="120s"
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -43,7 +47,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     if mode and worker and not _is_rank(early_config):
         from rankshim import binary
 
-        placements = binary.ask("--devices", "--format=json")[0]["placements"]
+        placements = binary.ask("--devices", "--format=json")["placements"]
         if placements:
             os.environ.update(placements[int(worker.removeprefix("gw")) % len(placements)][mode])
 
@@ -54,7 +58,7 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
         return None
     from rankshim import binary
 
-    return int(binary.ask("--workers")[0])
+    return int(binary.ask("--workers"))
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -66,15 +70,22 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, object, object]:
-    if isinstance(collector, pytest.Module) and not _is_rank(collector.config):
-        source = collector.path.read_bytes() if os.access(collector.path, os.R_OK) else b""
-        if b"mark.ranks" in source and b"mpi4py" in source:
-            from rankshim import deferred_mpi
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    if not isinstance(collector, pytest.Module) or _is_rank(collector.config):
+        return (yield)
+    source = collector.path.read_bytes() if os.access(collector.path, os.R_OK) else b""
+    if b"mark.ranks" not in source:
+        return (yield)
+    from rankshim import deferred_mpi, stand_ins
 
-            with deferred_mpi.while_importing():
-                return (yield)
-    return (yield)
+    with deferred_mpi.while_importing() if b"mpi4py" in source else contextlib.nullcontext():
+        report = yield
+    # The collector of a file's doctests is a kind of module too.
+    if type(collector).collect is pytest.Module.collect:
+        stand_ins.add_to(report, collector, source)
+    return report
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -84,8 +95,12 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         marks.parametrise(metafunc)
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(
+    config: pytest.Config, items: list[pytest.Item]
+) -> Generator[None, None, None]:
+    collected = items.copy()
+    yield
     if _is_rank(config):
         return
     option = config.option
@@ -99,7 +114,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if items or has_rules:
         from rankshim import plans
 
-        plans.apply(config, items)
+        plans.apply(config, items, collected)
 
 
 @pytest.fixture

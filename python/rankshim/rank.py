@@ -1,4 +1,4 @@
-"""What each rank runs: a pytest session that imports and runs tests as it is told to."""
+"""What each rank runs: a pytest session that runs tests as the service tells it to."""
 
 from __future__ import annotations
 
@@ -10,24 +10,25 @@ import gc
 import io
 import json
 import os
-import shutil
 import signal
 import socket
 import sys
 import traceback
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pytest
+from _pytest.skipping import evaluate_xfail_marks
 
-from rankshim import binary
-from rankshim.channel import Channel, Message
+from rankshim.channel import Channel
+from rankshim.messages import RankOrder, RankReport, RankSetup, Verdict, as_bytes, as_text
 from rankshim.plugin import RANK_PLUGIN
+from rankshim.rank_files import Files
+from rankshim.reports import headline, skip_reason
 
-WHERE_SIGNAL = signal.SIGRTMAX - 1
-"""Makes a rank write its Python stack to its file `where`."""
+STACK_SIGNAL = signal.SIGRTMAX - 1
 
 # What only the process that the user started may do: write reports, use the cache, start workers.
 PARENTS_OPTIONS: dict[str, object] = {
@@ -41,31 +42,16 @@ PARENTS_OPTIONS: dict[str, object] = {
 }
 
 
-def place_in_file(item: pytest.Item) -> list[str]:
-    """With the path, this names a test even where a plugin has changed its node id."""
-    chain = item.listchain()
-    file = next(index for index, node in enumerate(chain) if isinstance(node, pytest.File))
-    return [node.name for node in chain[file + 1 :]]
-
-
-def world_size() -> int | None:
-    """Under another MPI's launcher each rank is alone, and a test would pass without meaning."""
-    mpi = sys.modules.get("mpi4py.MPI")
-    return mpi.COMM_WORLD.size if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else None
-
-
 class Rank:
     __name__ = RANK_PLUGIN
 
-    def __init__(self, channel: Channel, temp_folder: Path) -> None:
+    def __init__(self, channel: Channel, setup: RankSetup) -> None:
         self.channel = channel
-        self.temp_folder = temp_folder
+        self.files = Files(setup)
+        self.temp_folder = Path(setup["temp_folder"], str(os.getpid()))
         self.stdout = sys.stdout
         self.libc = ctypes.CDLL(None)
-        self.unopened: dict[str, list[pytest.File]] = defaultdict(list)
-        self.is_listing_files = True
-        self.items: dict[tuple[str, ...], pytest.Item] = {}
-        self.collection_errors: list[str] = []
+        self.case = 0
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> None:
@@ -80,27 +66,15 @@ class Rank:
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
         return (yield)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection(self, session: pytest.Session) -> bool:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Iterator[None]:
         sys.stdout = self.stdout
-        paths = dict.fromkeys(argument.split("::")[0] for argument in session.config.args)
-        session.perform_collect(list(paths))
-        self.is_listing_files = False
+        return (yield)
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self) -> bool:
+        """The service keeps pytest-timeout's limit."""
         return True
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_make_collect_report(
-        self, collector: pytest.Collector
-    ) -> pytest.CollectReport | None:
-        """Leaves each file unimported until one of its tests is asked for."""
-        if not (self.is_listing_files and isinstance(collector, pytest.File)):
-            return None
-        self.unopened[str(collector.path)].append(collector)
-        return pytest.CollectReport(collector.nodeid, "passed", None, [])
-
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if not report.passed:
-            self.collection_errors.append(report.longreprtext)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
@@ -109,111 +83,147 @@ class Rank:
         gc.enable()
         with contextlib.suppress(EOFError):
             while True:
-                for request in self.channel.read():
-                    self.serve(session, request)
-        # Raising here gives the exit code by which the parent learns of a failed teardown.
+                _, request = self.channel.receive()
+                self.case = request["case"]
+                self.serve(session, json.loads(request["data"]))
+                self.send("done")
+        # Raising here gives the exit code by which the service learns of a failed teardown.
         session._setupstate.teardown_exact(None)
         return True
+
+    def serve(self, session: pytest.Session, order: RankOrder) -> None:
+        file = self.files.open(session, order)
+        item = file.items.get(tuple(order["place"]))
+        dropped = self.files.dropped(file, order)
+        if item:
+            self.run(session, item, order)
+        if dropped:
+            self.send({"error": as_text(dropped)})
+        elif item is None and not file.errors and (reason := file.skip or order["if_absent"]):
+            self.send({"report": _bare_report("skipped", reason)})
+        elif item is None:
+            errors = "\n".join(file.errors) or "are its parameters the same every time?"
+            self.send({"error": as_text(f"could not collect this test: {errors}")})
+
+    def run(self, session: pytest.Session, item: pytest.Item, order: RankOrder) -> None:
+        self.send({"started": {"xfail": _reason_to_expect_any_failure(item)}})
+        try:
+            # A test that ran elsewhere may have come between this one and our last.
+            session._setupstate.teardown_exact(item)
+        except (Exception, pytest.fail.Exception):
+            self.send({"trouble": as_text(traceback.format_exc())})
+        # pytest keeps the fixtures of whatever the next item lies within.
+        following: Any = copy.copy(item) if order["shared_depth"] else None
+        if following:
+            following.parent = item.listchain()[order["shared_depth"] - 1]
+        try:
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+        except pytest.exit.Exception as request:
+            self.send({"exit": {"reason": as_text(request.msg), "code": request.returncode}})
+        if order["ranks"] and (size := _world_size()) not in (None, order["ranks"]):
+            self.send(
+                {"error": f"is in an MPI world of {size}; is the launcher that of mpi4py's MPI?"}
+            )
 
     def pytest_internalerror(self, excrepr: object) -> None:
         print(excrepr, file=sys.stderr)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        hook = self.config.hook
-        self.send(report=hook.pytest_report_to_serializable(config=self.config, report=report))
+        config, is_subtest = self.config, type(report) is not pytest.TestReport
+        message = _bare_report(*_ending(report, is_subtest))
+        if config.option.setuponly and report.when == "teardown" and report.passed:
+            message = _bare_report("skipped", "only its fixtures were run")
+        data = config.hook.pytest_report_to_serializable(config=config, report=report)
+        message["data"] = json.dumps(data, default=str)
+        message["has_left_body"] = not is_subtest and (report.when != "setup" or not report.passed)
+        if message["verdict"] in ("failed", "xfailed"):
+            message["traceback"] = as_text(report.longreprtext)
+        self.send({"report": message})
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
         if when == "runtest":
             what = [warning_message.category.__name__, str(warning_message.message)]
-            self.send(warning=[*what, warning_message.filename, warning_message.lineno])
+            self.send(
+                {"warning": json.dumps([*what, warning_message.filename, warning_message.lineno])}
+            )
 
-    def send(self, **message: object) -> None:
+    def send(self, step: object) -> None:
         """Sends a message after all the output that came before it."""
-        self.flush()
-        self.channel.send(**message)
-
-    def flush(self) -> None:
         sys.stdout.flush()
         sys.stderr.flush()
         self.libc.fflush(None)
-
-    def serve(self, session: pytest.Session, request: Message) -> None:
-        item = self.find(session, request["path"], request["place"])
-        if item is None:
-            errors = "\n".join(self.collection_errors) or "are its parameters the same every time?"
-            self.send(fault=f"could not collect this test: {errors}")
-            return
-        if request["xfail"]:
-            item.add_marker(pytest.mark.xfail(reason=request["xfail"], strict=True))
-        self.send(started=True)
-        if request["timeout"]:
-            faulthandler.dump_traceback_later(request["timeout"], file=2)
-        try:
-            # A test that ran elsewhere may have come between this one and our last.
-            session._setupstate.teardown_exact(item)
-        except (Exception, pytest.fail.Exception):
-            self.send(trouble=f"a fixture of earlier tests failed:\n{traceback.format_exc()}")
-        # pytest keeps the fixtures of whatever the next item lies within.
-        following = copy.copy(item) if request["shared"] else None
-        if following:
-            following.parent = item.listchain()[request["shared"] - 1]
-        try:
-            item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
-        except pytest.exit.Exception as request_to_exit:
-            self.send(exit=[request_to_exit.msg, request_to_exit.returncode])
-        faulthandler.cancel_dump_traceback_later()
-        if request["ranks"] and (size := world_size()) not in (None, request["ranks"]):
-            self.send(fault=f"is in an MPI world of {size}; is the launcher that of mpi4py's MPI?")
-        self.send(done=True)
-
-    def find(self, session: pytest.Session, path: str, place: list[str]) -> pytest.Item | None:
-        for file in self.unopened.pop(path, []):
-            items = list(session.genitems(file))
-            self.items.update({(path, *place_in_file(item)): item for item in items})
-            self.config.hook.pytest_collection_modifyitems(
-                session=session, config=self.config, items=items
-            )
-        return self.items.get((path, *place))
+        self.channel.send(progress={"case": self.case, "step": step})
 
 
-def main(folder: Path) -> int:
-    gc.disable()  # Until the session has started.
+def _bare_report(verdict: Verdict | None, reason: str | None) -> RankReport:
+    reason = reason and as_text(reason)
+    return RankReport(verdict=verdict, reason=reason, has_left_body=True, traceback=None, data=None)
+
+
+def _ending(report: pytest.TestReport, is_subtest: bool) -> tuple[Verdict | None, str | None]:
+    """What a report says of this rank's part of the test, in the service's words."""
+    if report.failed:
+        # This is how pytest itself tells a strict xfail's pass from a failure.
+        has_xpassed = isinstance(report.longrepr, str) and report.longrepr.startswith("[XPASS(")
+        return ("xpassed" if has_xpassed else "failed"), headline(report)
+    if report.skipped and hasattr(report, "wasxfail"):
+        return "xfailed", skip_reason(report)
+    if is_subtest:
+        return None, None
+    if report.skipped:
+        return "skipped", skip_reason(report)
+    return ("passed" if report.when == "call" else None), None
+
+
+def _reason_to_expect_any_failure(item: pytest.Item) -> str | None:
+    # A bad condition fails the test's set-up in a moment.
+    with contextlib.suppress(Exception, pytest.fail.Exception):
+        xfail = None if item.config.option.runxfail else evaluate_xfail_marks(item)
+        if xfail and xfail.raises is None:
+            return as_text(xfail.reason)
+    return None
+
+
+def _world_size() -> int | None:
+    """Under another MPI's launcher each rank is alone, and a test would pass without meaning."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    return mpi.COMM_WORLD.size if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else None
+
+
+def connect(address: str) -> Channel:
+    connection = socket.socket(socket.AF_UNIX)
     try:
-        setup = json.loads((folder / "setup.json").read_text())
-        connection = socket.socket(socket.AF_UNIX)
-        connection.connect(setup["address"])
-    except OSError as cause:
+        connection.connect(f"\0{address}")
+        _, (stdout, stderr), _, _ = socket.recv_fds(connection, 1, 2)
+    except (OSError, ValueError) as cause:
         sys.exit(f"rankshim: ranks must run on pytest's own host, not {os.uname()[1]}: {cause}")
-    own = folder / str(os.getpid())
-    own.mkdir()
-    # Output goes to files, where it survives a crash and cannot arrive after the test's result.
-    to_launcher = {stream: os.dup(fd) for fd, stream in [(1, "stdout"), (2, "stderr")]}
-    for fd, stream in enumerate(to_launcher, start=1):
-        with (own / stream).open("ab") as file:
-            os.dup2(file.fileno(), fd)
+    # Output that went through the launcher could arrive after the test's result.
+    for pipe, stream in [(stdout, 1), (stderr, 2)]:
+        os.dup2(pipe, stream)
+        os.close(pipe)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-
-    number = binary.ask("--explain", "--format=json", f"--rules={os.devnull}", "--", "true")[0]
+    faulthandler.register(STACK_SIGNAL, os.dup(2))
     channel = Channel(connection)
-    channel.send(rank=number["own_rank"], folder=own)
-    sys.path[:] = setup["path"]
-    rank = Rank(channel, own / "tmp")
-    arguments = setup["arguments"]
-    end_of_options = arguments.index("--") if "--" in arguments else len(arguments)
-    # This package was imported before pytest, which would warn of that.
-    arguments[end_of_options:end_of_options] = ["-s", "-Wignore:Module already imported"]
-    with connection, (own / "where").open("wb") as where:
-        faulthandler.register(WHERE_SIGNAL, where, all_threads=False)
-        status = pytest.main(arguments, plugins=[rank])
-    if setup["repeat_output"]:
-        rank.flush()
-        for stream, fd in to_launcher.items():
-            with (own / stream).open("rb") as file, open(fd, "wb") as launcher:
-                shutil.copyfileobj(file, launcher)
+    variables = [as_bytes(name + b"=" + value) for name, value in os.environb.items()]
+    channel.send(hello={"variables": variables, "stack_signal": STACK_SIGNAL})
+    return channel
+
+
+def main(address: str) -> int:
+    gc.disable()  # Until the session has started.
+    with contextlib.closing(connect(address)) as channel:
+        setup: RankSetup = json.loads(channel.receive()[1])
+        sys.path[:] = setup["path"]
+        arguments = setup["arguments"]
+        end_of_options = arguments.index("--") if "--" in arguments else len(arguments)
+        # This package was imported before pytest, which would warn of that.
+        arguments[end_of_options:end_of_options] = ["-s", "-Wignore:Module already imported"]
+        rank = Rank(channel, setup)
+        status = pytest.main(arguments, plugins=[rank, rank.files])
     # Failed tests have been reported; only the session's own trouble is news.
     return status if status in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR) else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    sys.exit(main(sys.argv[1]))

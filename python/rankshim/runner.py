@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-import re
 import shlex
 import subprocess
 from collections.abc import Mapping, Sequence
 
 import pytest
 
-from rankshim import binary, marks
-from rankshim.plans import HAS_XFAIL_RULE, IS_UNEXCUSED
+from rankshim import marks, never_xfail, service
+from rankshim.messages import Exited, Spec, as_bytes, as_text
+from rankshim.plans import HAS_XFAIL_RULE
 
-SKIP_CODE = 125
 LINES_SHOWN = 40
 
 
@@ -38,41 +38,51 @@ class Runner:
         if isinstance(argv, str):
             raise TypeError("argv is a list of words, not a string")
         words = [os.fspath(word) for word in argv]
-        name = binary.name_of(self._item)
-        settings = {"timeout": timeout, "gpus": marks.gpus(self._item) if gpus is None else gpus}
-        command = [
-            binary.path(),
-            *binary.flags(self._item.config),
-            *(f"--{flag}={value}" for flag, value in settings.items() if value is not None),
-            *("--no-banner", "--quiet=0", f"--skip-code={SKIP_CODE}", f"--name={name}", "--"),
-            *words,
-        ]
-        with subprocess.Popen(
-            command,
-            env={**os.environ, **(env or {})},
-            stdin=subprocess.DEVNULL,
+        spec = Spec(name=as_text(self._item.nodeid))
+        if timeout is not None:
+            spec["timeout"] = str(timeout)
+        if (gpus := marks.gpus(self._item) if gpus is None else gpus) is not None:
+            spec["gpus"] = gpus
+        done, exited = self._run(spec, words, {**os.environ, **(env or {})})
+
+        if exited and exited["verdict"] == "skipped":
+            pytest.skip(exited["reason"] or "")
+        if exited and exited["verdict"] == "xfailed":
+            pytest.xfail(exited["reason"] or "")
+        if check and done.returncode != 0:
+            streams = {"stdout": done.stdout, "stderr": done.stderr}
+            ends = (f"--- end of {which}\n{_end(text)}" for which, text in streams.items() if text)
+            message = "\n".join([f"{shlex.join(words)} did not pass", *ends])
+            if HAS_XFAIL_RULE in self._item.stash:
+                # The service has applied the rule, so this is a stale rule or an error.
+                never_xfail.fail(self._item, message, pytrace=True)
+            pytest.fail(message)
+        return done
+
+    def _run(
+        self, spec: Spec, words: list[str], env: dict[str, str]
+    ) -> tuple[subprocess.CompletedProcess[str], Exited | None]:
+        """There is no verdict for bad options, nor for a command that only lists tests."""
+        process, channel = service.start(
+            self._item.config,
+            command=(spec, [as_bytes(word) for word in words]),
+            env=env,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             encoding="utf-8",
             errors="replace",
-        ) as shim:
+        )
+        exited = None
+        with process, contextlib.closing(channel):
             try:
-                stdout, stderr = shim.communicate()
+                stdout, stderr = process.communicate()
             except BaseException:
-                shim.terminate()
-                shim.communicate()
+                process.terminate()
+                process.communicate()
                 raise
-
-        skip_line = rf"(?s:.*)^Skip: {re.escape(name)} \((expected failure: )?((?s:.*))\)\n\Z"
-        if shim.returncode == SKIP_CODE and (skip := re.match(skip_line, stderr, re.MULTILINE)):
-            (pytest.xfail if skip[1] else pytest.skip)(skip[2])
-        if check and shim.returncode != 0:
-            # The binary has applied the rule, so this is a stale rule or an error.
-            self._item.stash[IS_UNEXCUSED] = HAS_XFAIL_RULE in self._item.stash
-            streams = {"stdout": stdout, "stderr": stderr}
-            ends = (f"--- end of {which}\n{_end(text)}" for which, text in streams.items() if text)
-            pytest.fail("\n".join([f"{shlex.join(words)} did not pass", *ends]))
-        return subprocess.CompletedProcess(words, shim.returncode, stdout, stderr)
+            with contextlib.suppress(EOFError):
+                _, exited = channel.receive()
+        return subprocess.CompletedProcess(words, process.returncode, stdout, stderr), exited
 
 
 def _end(text: str) -> str:

@@ -1,6 +1,7 @@
 """Real pytest, xdist, mpi4py, Open MPI and MPICH, in subprocesses. Fixtures stand in for GPUs."""
 
 import contextlib
+import json
 import os
 import signal
 import sysconfig
@@ -68,6 +69,15 @@ class Project:
     def notes(self):
         """What the tests passed to `note`."""
         return (self.path / "notes").read_text().splitlines()
+
+    def records(self, folder="rankshim-logs"):
+        """By the last part of each test's name."""
+        report = self.pytester.run("rankshim", "--report", folder, "--format=json")
+        tests = json.loads(report.stdout.str())["tests"]
+        return {record["name"].split("::")[-1]: record for record in tests}
+
+    def verdicts(self):
+        return {name: record["verdict"] for name, record in self.records().items()}
 
     def survivors(self):
         mark = f"SANDBOX={self.path}\0".encode()

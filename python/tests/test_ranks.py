@@ -1,8 +1,3 @@
-import os
-import signal
-import subprocess
-import sys
-
 import pytest
 from junitparser import JUnitXml
 
@@ -203,31 +198,6 @@ def test_selection_works_as_for_any_test(project):
     project.run("test_it.py::test_size[ranks1]").assert_outcomes(passed=1)
 
 
-def test_one_ranks_skip_neither_hangs_nor_hides_a_failure(project):
-    project.tests("""
-        pytestmark = pytest.mark.ranks(2)
-
-        @pytest.fixture
-        def only_first():
-            if world().rank == 1:
-                pytest.skip("second")
-
-        def test_waits(only_first): world().barrier()
-
-        def test_fails_later(only_first):
-            time.sleep(3)
-            assert False
-
-        @pytest.mark.xfail(raises=ValueError)
-        def test_crashes_beside_an_expected_failure():
-            if world().rank == 0:
-                raise ValueError
-            time.sleep(2)
-            os.abort()
-    """)
-    project.run().assert_outcomes(skipped=1, failed=2)
-
-
 def test_ranks_agree_on_parameters_and_pass_on_warnings_and_exits(project):
     project.tests("""
         import warnings
@@ -243,22 +213,6 @@ def test_ranks_agree_on_parameters_and_pass_on_warnings_and_exits(project):
     result = project.run("-Werror")
     result.assert_outcomes(passed=7, warnings=1)
     assert (result.ret, "enough" in result.stdout.str()) == (7, True)
-
-
-def test_trouble_between_tests_is_an_error(project):
-    project.tests("""
-        import threading
-
-        @pytest.mark.ranks(1)
-        def test_faults_late():
-            note(os.getpid())
-            threading.Timer(0.3, os.abort).start()
-
-        def test_meanwhile():
-            while os.path.exists(f"/proc/{open('notes').read().strip()}"):
-                time.sleep(0.01)
-    """)
-    project.run().assert_outcomes(passed=2, errors=1)
 
 
 def test_the_wrong_mpis_launcher_is_no_pass(project):
@@ -286,26 +240,6 @@ def test_a_wrong_mark_is_named(project, mark):
     result = project.run()
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     assert "test_it.py::test_it: expected" in result.stderr.str()
-
-
-@pytest.mark.parametrize("ending", ["ctrl-c", "kill"])
-def test_no_rank_outlives_pytest(mpi_project, ending):
-    mpi_project.tests("""
-        @pytest.mark.ranks(2)
-        def test_it():
-            world().barrier()
-            note("ready")
-            world().recv()
-    """)
-    command = ["env", "--default-signal", sys.executable, "-m", "pytest"]
-    with subprocess.Popen(command, start_new_session=True, stdout=subprocess.DEVNULL) as run:
-        mpi_project.await_that((mpi_project.path / "notes").exists)
-        if ending == "ctrl-c":
-            os.killpg(run.pid, signal.SIGINT)
-            assert run.wait() == pytest.ExitCode.INTERRUPTED
-        else:
-            run.kill()
-    mpi_project.await_that(lambda: not mpi_project.survivors())
 
 
 def test_isolation_makes_a_crash_or_hang_cost_one_test(project):

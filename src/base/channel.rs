@@ -57,6 +57,12 @@ impl<In: DeserializeOwned, Out: Serialize> Channel<In, Out> {
         }
     }
 
+    /// The same conversation, gone on to another kind of message.
+    pub fn hearing<Next>(self) -> Channel<Next, Out> {
+        let Self { socket, unread, searched, is_closed, .. } = self;
+        Channel { socket, unread, searched, is_closed, messages: PhantomData }
+    }
+
     /// Whether `receive` has given its last message.
     pub fn is_closed(&self) -> bool {
         self.is_closed

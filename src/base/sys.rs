@@ -40,6 +40,11 @@ pub fn set_variable(name: &OsStr, value: &OsStr) {
     unsafe { std::env::set_var(name, value) }
 }
 
+pub fn remove_variable(name: &OsStr) {
+    // SAFETY: as for `set_variable`.
+    unsafe { std::env::remove_var(name) }
+}
+
 #[derive(Clone, Copy)]
 pub struct SignalSet(libc::sigset_t);
 
@@ -137,10 +142,14 @@ pub fn is_ignored(signal: c_int) -> bool {
     }
 }
 
-/// Sends any signal, real-time ones too, to this process.
-pub fn raise(signal: c_int) {
+/// Sends any signal, real-time ones too.
+pub fn send_signal(pid: Pid, signal: c_int) {
     // SAFETY: `kill` checks its arguments.
-    unsafe { libc::kill(libc::getpid(), signal) };
+    unsafe { libc::kill(pid.as_raw_pid(), signal) };
+}
+
+pub fn raise(signal: c_int) {
+    send_signal(rustix::process::getpid(), signal);
 }
 
 /// Runs a blocking system call, which returns early once `limit` has passed. SIGALRM must be

@@ -22,6 +22,8 @@ pub enum Mode {
     Workers,
     ResourceSpec,
     CmakeModule,
+    /// For the pytest plugin alone, and so in no manual.
+    Serve,
     Help,
     Version,
 }
@@ -106,6 +108,7 @@ impl Invocation {
             "devices" => self.choose(Mode::Devices)?,
             "workers" => self.choose(Mode::Workers)?,
             "resource-spec" => self.choose(Mode::ResourceSpec)?,
+            "serve" => self.choose(Mode::Serve)?,
             "cmake-module" => self.choose(Mode::CmakeModule)?,
             _ => {
                 let Some(spec) = SPECS.iter().find(|spec| spec.flag == flag) else {

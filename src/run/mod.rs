@@ -127,7 +127,8 @@ impl<'a> Run<'a> {
                 argv: &argv,
                 variables: placement.variables().collect(),
                 session_folder: placement.session_folder(),
-                log: (&case.files, &heading),
+                files: &case.files,
+                log_heading: Some(&heading),
                 is_interactive: is_interactive(test),
             };
             signals.expect_test(test.command.launcher.is_external());

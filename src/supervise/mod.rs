@@ -31,8 +31,9 @@ pub struct Launch<'a> {
     pub variables: Vec<(&'a str, &'a str)>,
     /// To be removed if the front process, whose it is, does not live to do so.
     pub session_folder: Option<&'a Path>,
-    /// The files for the log, and its first lines.
-    pub log: (&'a Files, &'a str),
+    pub files: &'a Files,
+    /// The log's first lines. A launch that serves many cases has no log of its own.
+    pub log_heading: Option<&'a str>,
     /// The command is a debugger, which gets the terminal itself.
     pub is_interactive: bool,
 }
@@ -50,12 +51,13 @@ impl Launch<'_> {
     /// The whole life of the watchdog.
     pub fn supervise(&self, front: &mut Front<Report>) {
         let Judge { test, plan, .. } = self.judge;
-        let (files, heading) = self.log;
-        let mut tee = Tee::new(files, plan, test.options.quiet || self.judge.may_retry());
+        let mut tee = Tee::new(self.files, plan, test.options.quiet || self.judge.may_retry());
         let started = Instant::now();
         let spawned = self.spawn(&mut tee).inspect(|tree| front.tell_started(tree.root()));
         // The disk's work overlaps the test's start; its first output waits in the pipe.
-        tee.log = files.start_log(heading);
+        if let Some(heading) = self.log_heading {
+            tee.log = self.files.start_log(heading);
+        }
 
         let mut events = Events::new(front, tee, plan.timeout().map(|limit| started + limit));
         let (ending, keeps_children) = match spawned {

@@ -1,0 +1,151 @@
+"""pytest's side of `rankshim --serve`, which plans, runs, judges and records the tests."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shlex
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+
+from rankshim import binary
+from rankshim.channel import Channel
+from rankshim.messages import (
+    Decision,
+    Leftovers,
+    Planned,
+    RankOrder,
+    RankSetup,
+    Session,
+    Spec,
+    as_bytes,
+    as_text,
+)
+
+
+def start(
+    config: pytest.Config, command: tuple[Spec, list[str]] | None = None, **popen: Any
+) -> tuple[subprocess.Popen[Any], Channel]:
+    """Starts a service for this session, or one that only runs `command`."""
+    ours, its = socket.socketpair()
+    with its:
+        process = subprocess.Popen([binary.path(), "--serve"], stdin=its.fileno(), **popen)
+    channel = Channel(ours)
+    with contextlib.suppress(ConnectionError):
+        channel.send(session=_session(config), command=command)
+    return process, channel
+
+
+def _session(config: pytest.Config) -> Session:
+    option, rules = config.option, config.option.rankshim_rules
+    if not rules and (rules := config.getini("rankshim_rules")) and config.inipath:
+        rules = config.inipath.parent / rules
+    launcher = shlex.split(option.rankshim_launcher or config.getini("rankshim_launcher"))
+    return Session(
+        start=as_bytes(config.invocation_params.dir),
+        root=as_bytes(config.rootpath),
+        rules=as_bytes(rules) if rules else None,
+        launcher=[as_bytes(word) for word in launcher],
+        python=as_bytes(sys.executable),
+        start_timeout=str(config.getini("rankshim_start_timeout")),
+        echo=getattr(option, "capture", "no") == "no",
+        ignore_xfail=getattr(option, "runxfail", False),
+    )
+
+
+class Service:
+    """Started when first asked something, and again if a request was interrupted."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.holds_gpus = False
+        self.troubles: list[str] = []
+        """What went wrong on ranks between tests, for the next teardown to report."""
+        self._config = config
+        self._running: tuple[subprocess.Popen[Any], Channel] | None = None
+        self._case = 0
+        self._environment: object = None
+        config.add_cleanup(self.stop)
+
+    def plan(self, tests: list[Spec]) -> list[Planned]:
+        with self._conversation() as channel:
+            channel.send(plan=tests)
+            return list(self._reply(channel)[1])
+
+    def run(self, test: Spec, order: RankOrder, setup: RankSetup) -> Decision:
+        self._case += 1
+        with self._conversation() as channel:
+            self._share_environment(channel, setup)
+            channel.send(run={"case": self._case, "test": test, "data": json.dumps(order)})
+            while True:
+                kind, body = self._reply(channel)
+                if kind == "output" and body["case"] == self._case:
+                    print(body["text"], end="", file=getattr(sys, body["stream"]), flush=True)
+                elif kind == "decided" and body["decision"]["case"] == self._case:
+                    self._note(body["leftovers"])
+                    decision: Decision = body["decision"]
+                    return decision
+
+    def skip(self, test: Spec, reason: str) -> None:
+        self._ask(skip={"test": test, "reason": as_text(reason)})
+
+    def release_gpus(self, following: Spec | None) -> None:
+        if self.holds_gpus:
+            self._ask(release={"next": following})
+
+    def close_launches(self, *, cut_short: bool) -> None:
+        if self._running and self._running[0].poll() is None:
+            self._ask(close={"cut_short": cut_short})
+
+    def stop(self) -> None:
+        """Cancels whatever is still under way, and waits for that."""
+        if self._running:
+            (process, channel), self._running = self._running, None
+            self._environment, self.holds_gpus = None, False
+            channel.close()
+            process.terminate()
+            process.wait()
+
+    def _ask(self, **request: object) -> None:
+        with self._conversation() as channel:
+            channel.send(**request)
+            self._note(self._reply(channel)[1])
+
+    @contextlib.contextmanager
+    def _conversation(self) -> Iterator[Channel]:
+        if self._running and self._running[0].poll() is not None:
+            self.stop()
+        self._running = self._running or start(self._config, cwd=self._config.invocation_params.dir)
+        try:
+            yield self._running[1]
+        except (EOFError, ConnectionError):
+            self.stop()
+            raise pytest.UsageError("rankshim: the service ended unexpectedly") from None
+        except BaseException:
+            self.stop()
+            raise
+
+    def _reply(self, channel: Channel) -> tuple[str, Any]:
+        kind, body = channel.receive()
+        if kind == "refused":
+            raise pytest.UsageError(f"rankshim: {body}")
+        return kind, body
+
+    def _note(self, leftovers: Leftovers) -> None:
+        self.holds_gpus = leftovers["holds_gpus"]
+        self.troubles += leftovers["troubles"]
+
+    def _share_environment(self, channel: Channel, setup: RankSetup) -> None:
+        """`os.environ` lacks what MPI would have set, had a test module initialised it."""
+        # With a seed each, ranks would order a set of parameters differently.
+        variables = {b"PYTHONHASHSEED": b"0", **os.environb}
+        variables.pop(b"PYTEST_CURRENT_TEST", None)
+        if self._environment != (variables, setup):
+            self._environment = (variables, setup)
+            words = [as_bytes(name + b"=" + value) for name, value in variables.items()]
+            channel.send(environment={"variables": words, "data": json.dumps(setup)})

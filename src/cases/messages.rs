@@ -1,0 +1,222 @@
+//! What pytest, its ranks and the service say to each other. `python/rankshim/messages.py` is the
+//! other side. A `String` called `data` is Python's own, and is only carried.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::record::Verdict;
+
+/// Counts the cases of a session, so that a late message cannot be taken for the next case's.
+pub type CaseId = u64;
+
+/// Any bytes, as the characters U+0000 to U+00FF.
+#[derive(Clone, Deserialize)]
+#[serde(from = "String")]
+pub struct Bytes(pub OsString);
+
+impl From<String> for Bytes {
+    fn from(text: String) -> Self {
+        Self(OsString::from_vec(text.chars().map(|character| character as u8).collect()))
+    }
+}
+
+/// pytest's first message.
+#[derive(Deserialize)]
+pub struct Opening {
+    pub session: Session,
+    /// With this, we only run that command on our own streams, and exit as `rankshim` would.
+    pub command: Option<(Spec, Vec<Bytes>)>,
+}
+
+/// pytest's other messages. Each but `Environment` gets one [`Reply`].
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// What launches start with from now on: `NAME=value` words, and `data` for their ranks.
+    Environment {
+        variables: Vec<Bytes>,
+        data: String,
+    },
+    Plan(Vec<Spec>),
+    Run {
+        case: CaseId,
+        test: Spec,
+        data: String,
+    },
+    /// pytest has skipped the test itself, and an earlier pass must not be left standing.
+    Skip {
+        test: Spec,
+        reason: String,
+    },
+    /// Ends the launch that holds GPUs, unless `next` will use it.
+    Release {
+        next: Option<Spec>,
+    },
+    /// Ends every launch. If the session was `cut_short`, they get little time and no blame.
+    Close {
+        cut_short: bool,
+    },
+}
+
+#[derive(Deserialize)]
+pub struct Session {
+    /// Where pytest was started, which relative paths count from.
+    pub start: Bytes,
+    pub root: Bytes,
+    pub rules: Option<Bytes>,
+    pub launcher: Vec<Bytes>,
+    pub python: Bytes,
+    /// For the ranks to start and import a test's file.
+    pub start_timeout: String,
+    /// Whether to pass the ranks' output on as it comes.
+    pub echo: bool,
+    pub ignore_xfail: bool,
+}
+
+/// A test, as its marks describe it.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Spec {
+    pub name: String,
+    pub ranks: Option<usize>,
+    /// It runs in one worker with no launcher.
+    pub isolated: bool,
+    /// It gets a launch of its own.
+    pub fresh: bool,
+    pub gpus: Option<usize>,
+    /// The first beats a rule, and the second does not.
+    pub timeout: Option<String>,
+    pub default_timeout: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    /// Only the tests that are not simply to run.
+    Planned(Vec<Planned>),
+    /// Precedes the reply to `Run`, if the session asked for an echo.
+    Output {
+        case: CaseId,
+        stream: Stream,
+        text: String,
+    },
+    Decided {
+        decision: Box<Decision>,
+        leftovers: Leftovers,
+    },
+    Done(Leftovers),
+    Exited {
+        verdict: Verdict,
+        reason: Option<String>,
+    },
+    /// The request, or the rules or options behind it, are wrong.
+    Refused(String),
+}
+
+#[derive(Serialize)]
+pub struct Planned {
+    pub index: usize,
+    pub skip: Option<String>,
+    pub gpus_needed: Option<usize>,
+    pub xfail: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Serialize)]
+pub struct Decision {
+    pub case: CaseId,
+    pub verdict: Verdict,
+    pub reason: Option<String>,
+    pub log: Option<String>,
+    pub evidence: Evidence,
+}
+
+/// What the last attempt at a case left for pytest to show.
+#[derive(Default, Serialize)]
+pub struct Evidence {
+    /// Each rank's reports, in order of arrival.
+    pub reports: Vec<(usize, String)>,
+    /// The one of them that gave the verdict, if any did.
+    pub deciding_report: Option<usize>,
+    pub warnings: Vec<String>,
+    pub stdout: String,
+    pub stderr: String,
+    /// With the hang report, if there is one.
+    pub launcher_output: String,
+    pub could_not_launch: bool,
+    pub exit: Option<SessionExit>,
+}
+
+/// How things stand between two tests.
+#[derive(Serialize)]
+pub struct Leftovers {
+    /// What went wrong on ranks outside any case.
+    pub troubles: Vec<String>,
+    /// If so, `Release` is due before the next test.
+    pub holds_gpus: bool,
+}
+
+/// A call of `pytest.exit`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SessionExit {
+    pub reason: String,
+    pub code: Option<i32>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToRank {
+    Setup(String),
+    Run { case: CaseId, data: String },
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FromRank {
+    /// `stack_signal` makes it print its Python stack.
+    Hello {
+        variables: Vec<Bytes>,
+        stack_signal: i32,
+    },
+    Progress {
+        case: CaseId,
+        step: Step,
+    },
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    /// The test is imported. With `xfail`, a mark expects it to fail in any way.
+    Started {
+        xfail: Option<String>,
+    },
+    Report(RankReport),
+    Warning(String),
+    /// The test could not be run as asked, for this cause.
+    Error(String),
+    /// A fixture of earlier tests failed as it was torn down.
+    Trouble(String),
+    Exit(SessionExit),
+    Done,
+}
+
+/// One phase of a test, or one subtest, on one rank.
+#[derive(Deserialize)]
+pub struct RankReport {
+    /// `None` if it says nothing of the test, as when set-up went well.
+    pub verdict: Option<Verdict>,
+    pub reason: Option<String>,
+    /// Whether only teardown is left.
+    pub has_left_body: bool,
+    pub traceback: Option<String>,
+    pub data: Option<String>,
+}

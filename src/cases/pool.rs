@@ -1,0 +1,152 @@
+//! The launches that wait for their next case.
+
+use std::ffi::OsString;
+
+use super::attempt::{CLOSE_PATIENCE, HURRIED_CLOSE_PATIENCE, unclean_end};
+use super::launch::WarmLaunch;
+use super::messages::{Leftovers, Stream};
+use super::transcript::Transcript;
+use crate::cli::options::StatedNeed;
+use crate::plan::{OutputRules, Plan, Test};
+use crate::record::log::Log;
+use crate::run::Case;
+use crate::verdict::Outcome;
+
+const MOST_IDLE: usize = 4;
+
+/// Equal for cases that can share a launch.
+#[derive(PartialEq)]
+pub struct Kind {
+    argv: Vec<OsString>,
+    gpus: Option<usize>,
+    sees_only_those: bool,
+    set_env: Vec<(String, String)>,
+    /// A hash of the variables that the launch starts with.
+    environment: u64,
+}
+
+impl Kind {
+    pub fn of(test: &Test, plan: &Plan, environment: u64) -> Self {
+        Self {
+            argv: test.command.argv.clone(),
+            gpus: plan.fit.needed,
+            sees_only_those: matches!(plan.settings.need, Some(StatedNeed::Exactly(_))),
+            set_env: plan
+                .set_env
+                .iter()
+                .map(|(name, value)| ((*name).into(), (*value).into()))
+                .collect(),
+            environment,
+        }
+    }
+}
+
+/// The last case that a launch ran. It answers for what goes wrong on those ranks afterwards,
+/// so that a report is never greener than the session.
+pub struct LastCase {
+    pub case: Case,
+    pub log: Log,
+}
+
+struct Idle<'a> {
+    kind: Kind,
+    launch: WarmLaunch<'a>,
+    last: LastCase,
+}
+
+#[derive(Default)]
+pub struct Pool<'a> {
+    /// Least recently used first.
+    idle: Vec<Idle<'a>>,
+    troubles: Vec<String>,
+}
+
+impl<'a> Pool<'a> {
+    pub fn take(&mut self, kind: &Kind) -> Option<(WarmLaunch<'a>, LastCase)> {
+        let mut idle = self.idle.remove(self.idle.iter().position(|idle| idle.kind == *kind)?);
+        if idle.launch.is_intact() {
+            return Some((idle.launch, idle.last));
+        }
+        self.close(idle);
+        None
+    }
+
+    pub fn put(&mut self, kind: Kind, launch: WarmLaunch<'a>, last: LastCase) {
+        self.idle.push(Idle { kind, launch, last });
+        if self.idle.len() > MOST_IDLE {
+            let oldest = self.idle.remove(0);
+            self.close(oldest);
+        }
+    }
+
+    /// Closes the launches that would sit idle on GPUs while a case of the `next` kind runs.
+    pub fn release_gpus(&mut self, next: Option<&Kind>) {
+        self.close_those(|idle| idle.holds_gpus() && Some(&idle.kind) != next);
+    }
+
+    /// Closes a launch that still holds the files of `name`, which is about to run again.
+    pub fn release_files(&mut self, name: &str) {
+        self.close_those(|idle| idle.last.case.name() == name);
+    }
+
+    pub fn close_all(&mut self) {
+        self.close_those(|_| true);
+    }
+
+    /// Blames no case for how the ranks take it.
+    pub fn close_all_in_a_hurry(&mut self) {
+        for Idle { mut launch, last, .. } in self.idle.drain(..) {
+            launch.close(
+                HURRIED_CLOSE_PATIENCE,
+                &mut Transcript::new(last.log, &OutputRules::default(), None),
+            );
+        }
+    }
+
+    /// Makes a failure of a case that has had its verdict, and has pytest told of `details`.
+    pub fn blame(&mut self, case: &mut Case, failure: Outcome, details: &str) {
+        let reason = failure.reason.as_deref().unwrap_or_default();
+        self.troubles.push(format!("after {}, {reason}\n{details}", case.name()));
+        if !case.verdict().is_failure() {
+            case.conclude(failure, None);
+        }
+    }
+
+    pub fn leftovers(&mut self) -> Leftovers {
+        let holds_gpus = self.idle.iter().any(Idle::holds_gpus);
+        Leftovers { troubles: std::mem::take(&mut self.troubles), holds_gpus }
+    }
+
+    fn close_those(&mut self, which: impl Fn(&Idle) -> bool) {
+        for idle in self.idle.extract_if(.., |idle| which(idle)).collect::<Vec<_>>() {
+            self.close(idle);
+        }
+    }
+
+    fn close(&mut self, Idle { mut launch, last: LastCase { mut case, log }, .. }: Idle) {
+        let rules = OutputRules::default();
+        let mut transcript = Transcript::new(log, &rules, None);
+        let outcome = launch.close(CLOSE_PATIENCE, &mut transcript);
+        transcript.log.settle();
+        if let Some(failure) = unclean_end(outcome).filter(|_| !launch.is_cancelled()) {
+            let said =
+                [Stream::Stdout, Stream::Stderr].map(|stream| transcript.of_ranks(stream, true));
+            self.blame(&mut case, failure, &(said.concat() + &transcript.of_launcher()));
+        }
+    }
+}
+
+impl Drop for Pool<'_> {
+    /// Leases last as long as we do, so the ranks must be gone first.
+    fn drop(&mut self) {
+        for Idle { mut launch, last, .. } in self.idle.drain(..) {
+            launch.cancel(&mut Transcript::new(last.log, &OutputRules::default(), None));
+        }
+    }
+}
+
+impl Idle<'_> {
+    fn holds_gpus(&self) -> bool {
+        !self.launch.placement.gpus.is_empty()
+    }
+}

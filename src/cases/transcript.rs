@@ -1,0 +1,107 @@
+//! The output of one case's ranks: into its log, past its output rules, and on to pytest.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::messages::Stream;
+use crate::plan::OutputRules;
+use crate::record::log::Log;
+use crate::verdict::{Findings, Lines};
+
+/// How much of each stream's end goes into pytest's report; the log has it all.
+const KEPT: usize = 256 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Speaker {
+    Rank(usize),
+    /// The launcher and the watchdog.
+    Launcher,
+}
+
+impl fmt::Display for Speaker {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Rank(number) => write!(f, "rank {number}"),
+            Self::Launcher => f.write_str("launcher"),
+        }
+    }
+}
+
+pub type Echo<'a> = &'a dyn Fn(Stream, &[u8]);
+
+#[derive(Default)]
+struct Heard {
+    lines: Lines,
+    tail: Vec<u8>,
+}
+
+pub struct Transcript<'a> {
+    pub log: Log,
+    rules: &'a OutputRules<'a>,
+    echo: Option<Echo<'a>>,
+    findings: Findings,
+    heard: BTreeMap<(Stream, Speaker), Heard>,
+    last_speaker: Option<Speaker>,
+}
+
+impl<'a> Transcript<'a> {
+    pub fn new(log: Log, rules: &'a OutputRules<'a>, echo: Option<Echo<'a>>) -> Self {
+        let (findings, heard) = Default::default();
+        Self { log, rules, echo, findings, heard, last_speaker: None }
+    }
+
+    pub fn hear(&mut self, speaker: Speaker, stream: Stream, bytes: &[u8]) {
+        self.add_to_log(speaker, bytes);
+        let Heard { lines, tail } = self.heard.entry((stream, speaker)).or_default();
+        if !self.rules.is_empty() {
+            lines.feed(bytes, |lines| self.findings.inspect(lines, self.rules));
+        }
+        match self.echo.filter(|_| speaker != Speaker::Launcher) {
+            Some(echo) => echo(stream, bytes),
+            None => tail.extend(bytes),
+        }
+        if tail.len() > 2 * KEPT {
+            tail.drain(..tail.len() - KEPT);
+        }
+    }
+
+    pub fn add_to_log(&mut self, speaker: Speaker, bytes: &[u8]) {
+        if self.last_speaker.replace(speaker) != Some(speaker) {
+            self.log.write_line(format_args!("# {speaker}"));
+        }
+        self.log.write(bytes);
+    }
+
+    /// Call this once the output has ended.
+    pub fn findings(&mut self) -> &Findings {
+        for heard in self.heard.values_mut() {
+            heard.lines.finish(|line| self.findings.inspect(line, self.rules));
+        }
+        &self.findings
+    }
+
+    /// The end of one stream of the ranks, each under its number if they are `numbered`.
+    pub fn of_ranks(&self, wanted: Stream, numbered: bool) -> String {
+        let mut text = String::new();
+        for (&(stream, speaker), heard) in &self.heard {
+            if stream != wanted || speaker == Speaker::Launcher || heard.tail.is_empty() {
+                continue;
+            }
+            text += &match numbered {
+                true => format!("[{speaker}]\n{}\n", heard.text().trim_end()),
+                false => heard.text(),
+            };
+        }
+        text
+    }
+
+    pub fn of_launcher(&self) -> String {
+        self.heard.get(&(Stream::Stderr, Speaker::Launcher)).map(Heard::text).unwrap_or_default()
+    }
+}
+
+impl Heard {
+    fn text(&self) -> String {
+        String::from_utf8_lossy(&self.tail[self.tail.len().saturating_sub(KEPT)..]).into()
+    }
+}
