@@ -97,23 +97,21 @@ impl Files {
             Earlier::Damaged => Record::new(String::new(), Verdict::Damaged),
             Earlier::Record(record) => *record,
         };
-        let logs = match record.own_logs {
-            Some(logs) => logs,
-            None => self.guess_logs(record.log.is_some() || record.verdict == Verdict::Damaged),
-        };
+        let program = record.command.first().map(String::as_str);
+        let logs = record.own_logs.clone().unwrap_or_else(|| self.guess_logs(&record, program));
         self.failed_log = logs.failed;
-        let log =
-            logs.last?.find(&self.names.folder, record.command.first().map(String::as_str))?;
+        let log = logs.last?.find(&self.names.folder, program)?;
         self.clear_away(&log, record.verdict.is_failure()).ok().map(|()| log)
     }
 
     /// For a record that does not list its logs: one of release 0.1.0, or a damaged one.
-    fn guess_logs(&self, has_log: bool) -> OwnLogs {
-        let (folder, failed) = (&self.names.folder, self.failed_names().plain());
-        let looks_ours = OwnLog::unsealed(failed.clone()).find(folder, None).is_some();
+    fn guess_logs(&self, record: &Record, program: Option<&str>) -> OwnLogs {
+        let adopt = |name, program| OwnLog::adopted(&self.names.folder, name, program);
+        let may_have_log = record.log.is_some() || record.verdict == Verdict::Damaged;
         OwnLogs {
-            last: has_log.then(|| OwnLog::unsealed(self.names.plain())),
-            failed: if looks_ours { OwnLog::sealed(folder, failed) } else { None },
+            last: if may_have_log { adopt(self.names.plain(), program) } else { None },
+            // The command may have been another when it failed.
+            failed: adopt(self.failed_names().plain(), None),
         }
     }
 

@@ -6,9 +6,12 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::fstat;
+use rustix::stdio::{stderr, stdout};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh64::xxh64;
 
@@ -49,7 +52,14 @@ impl OwnLog {
     /// Seals a log that is complete. `None` if it is no log after all.
     pub(super) fn sealed(folder: &Folder, file: String) -> Option<Self> {
         let start = Start::read(&folder.path.join(&file))?;
-        start.bytes.starts_with(HEADING_MARK).then(|| Self { file, seal: start.seal() })
+        let is_log = start.bytes.starts_with(HEADING_MARK) || start.is_unwritten();
+        is_log.then(|| Self { file, seal: start.seal() })
+    }
+
+    /// Seals a file that no record lists, if it has a log's heading.
+    pub(super) fn adopted(folder: &Folder, file: String, program: Option<&str>) -> Option<Self> {
+        let start = Start::read(&folder.path.join(&file))?;
+        start.has_heading(program).then(|| Self { file, seal: start.seal() })
     }
 
     /// `None` if a record that someone edited points out of its folder, or at no log.
@@ -65,7 +75,7 @@ impl OwnLog {
         let is_ours = match self.seal {
             Some(seal) if start.seal() == Some(seal) => true,
             Some(_) => start.outgrew_seal() && start.has_heading(program),
-            None => start.has_heading(program),
+            None => start.has_heading(program) || start.is_unwritten(),
         };
         is_ours.then_some(path)
     }
@@ -96,6 +106,14 @@ impl Start {
             all => all as u64,
         };
         Some(Seal { length, hash: xxh64(&self.bytes, 0) as u32 })
+    }
+
+    /// A run that is killed as it creates its log leaves it empty. So does `rankshim … > NAME.log`,
+    /// but that file is the user's.
+    fn is_unwritten(&self) -> bool {
+        let inode = |fd| fstat(fd).ok().map(|file| (file.st_dev, file.st_ino));
+        self.bytes.is_empty()
+            && ![stdout(), stderr()].map(inode).contains(&inode(self.file.as_fd()))
     }
 
     fn outgrew_seal(&self) -> bool {

@@ -7,6 +7,14 @@ fn files(sandbox: &Sandbox) -> String {
     sandbox.sh("LC_ALL=C; echo t.* t~*").out.replace(" t~*", "").trim().into()
 }
 
+fn kill_a_run(sandbox: &Sandbox) {
+    let holder = sandbox.hold("t");
+    sandbox.await_file("t.log");
+    signal(&holder, rustix::process::Signal::KILL);
+    finish(holder);
+    await_that("the watchdog's end", || sandbox.survivors().is_empty());
+}
+
 #[test]
 fn the_users_files_stay_and_reruns_take_the_same_other_names() {
     let sandbox = Sandbox::new();
@@ -84,17 +92,23 @@ fn the_first_releases_logs_are_ours() {
 #[test]
 fn the_logs_of_a_killed_run_and_of_kept_children_are_ours() {
     let sandbox = Sandbox::new();
-    let holder = sandbox.hold("t");
-    sandbox.await_file("t.log");
-    signal(&holder, rustix::process::Signal::KILL);
-    finish(holder);
-    await_that("the watchdog's end", || sandbox.survivors().is_empty());
+    kill_a_run(&sandbox);
     sandbox.script("server", "(until [ -e go ]; do sleep 0.01; done; echo late) &");
     sandbox.run("--keep-children t ./server").exits(0);
     sandbox.write("go", "");
     await_that("the late line", || sandbox.read("t.log").ends_with("late\n"));
     sandbox.run("t true").exits(0);
     assert_eq!(files(&sandbox), "t.failed.log t.log t.rankshim.json");
+}
+
+#[test]
+fn a_killed_runs_empty_log_is_ours_unless_our_output_goes_there() {
+    for (redirection, log) in [("", "# echo hi\nhi\n"), ("> t.log", "hi\n")] {
+        let sandbox = Sandbox::new();
+        kill_a_run(&sandbox);
+        sandbox.sh(&format!(": > t.log; rankshim t echo hi {redirection}")).exits(0);
+        assert_eq!(sandbox.read("t.log"), log);
+    }
 }
 
 #[test]
