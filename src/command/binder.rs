@@ -1,7 +1,6 @@
 //! Finding rocSHMEM's program behind a wrapper that we do not know, such as a site's binder script.
 
-use super::grammar::{Word, assignment, base_name};
-use super::os;
+use super::word::{Word, assignment, base_name, os};
 use crate::base::env::{Env, is_executable};
 
 /// The index of rocSHMEM's program in `words`, if they begin with some other program.

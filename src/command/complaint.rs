@@ -1,6 +1,7 @@
 //! What launchers and wrappers print when the failure is theirs and not the test's.
 
-use super::{Command, Launcher};
+use super::launchers::Launcher;
+use super::line::Command;
 use crate::base::text::{excerpt, join};
 
 pub enum Complaint {

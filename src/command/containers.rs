@@ -1,9 +1,7 @@
 //! Programs that run the rest of their command line inside a container.
 
-use super::Command;
-use super::forward::Inlet;
 use super::grammar::Role::*;
-use super::grammar::{Grammar, Opts, Syntax, Unlisted, Word, assignment};
+use super::grammar::{Grammar, Syntax, Unlisted};
 
 pub enum Runtime {
     /// The caller's variables go in, unless an option says otherwise.
@@ -60,46 +58,14 @@ static SHIFTER: Grammar = Grammar {
     options: &[("e env", SetEnv), ("E clearenv", ClearEnv), ("i image V volume m module", Value)],
 };
 
-impl Command {
-    /// Applies the options at `start`, and returns the index of the container's command.
-    pub(super) fn pass_container(
-        &mut self,
-        runtime: &Runtime,
-        words: &[Word],
-        start: usize,
-    ) -> Option<usize> {
-        let (grammar, image_words) = match runtime {
-            Runtime::Apptainer => (&APPTAINER, 1),
-            Runtime::Docker => (&DOCKER, 1),
-            Runtime::Enroot => (&ENROOT, 1),
-            Runtime::Shifter => (&SHIFTER, 0),
-        };
-        let opts = grammar.read(words, start, None);
-        let command = opts.end + image_words;
-        // Otherwise the image chooses the program.
-        words.get(command).filter(|word| !word.starts_with(b"-"))?;
-        self.in_container = true;
-        self.enter_container(runtime, &opts, start, command);
-        Some(command)
-    }
-
-    fn enter_container(&mut self, runtime: &Runtime, opts: &Opts, start: usize, command: usize) {
-        let outside = self.variables();
-        let inlet = match runtime {
-            Runtime::Docker | Runtime::Enroot => Some((start, Inlet::Option("--env"))),
-            // Apptainer's `--env` would split and evaluate our values.
-            _ => opts.has(ClearEnv).then_some((command, Inlet::EnvProgram)),
-        };
-        if inlet.is_some() {
-            self.clear_env();
-            self.forwarding.after_clearing = inlet;
-        }
-        let is_separator = |byte: &u8| *byte == b',' && matches!(runtime, Runtime::Apptainer);
-        for item in opts.all(SetEnv).flat_map(|opt| opt.value.split(is_separator)) {
-            match assignment(item) {
-                Some((name, value)) => self.set(name, value),
-                None => self.keep(item, &outside),
-            }
+impl Runtime {
+    /// Its options, and how many words after them name the image.
+    pub fn syntax(&self) -> (&'static Grammar, usize) {
+        match self {
+            Self::Apptainer => (&APPTAINER, 1),
+            Self::Docker => (&DOCKER, 1),
+            Self::Enroot => (&ENROOT, 1),
+            Self::Shifter => (&SHIFTER, 0),
         }
     }
 }

@@ -2,74 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
 
-use super::grammar::{Opts, Role, base_name};
+use super::inlets::{Forwarding, Inlet};
+use super::launchers::Launcher;
+use super::line::Command;
 use super::parameters::Parameters;
-use super::{Command, Launcher};
+use super::word::base_name;
 use crate::base::env::Env;
 use crate::base::text::join;
 
 type Variables<'a> = BTreeMap<&'a str, &'a str>;
-
-/// How variables are written at some place in a command line.
-#[derive(Clone, Copy)]
-pub enum Inlet {
-    /// `A=b`, for an `env` that is there already.
-    Assignments,
-    /// `env A=b`
-    EnvProgram,
-    /// `OPTION A=b`
-    Option(&'static str),
-}
-
-impl Inlet {
-    fn words(self, variables: &Variables) -> Vec<OsString> {
-        let assignments = variables.iter().map(|(name, value)| format!("{name}={value}").into());
-        match self {
-            Self::Assignments => assignments.collect(),
-            Self::EnvProgram => ["env".into()].into_iter().chain(assignments).collect(),
-            Self::Option(option) => assignments.flat_map(|both| [option.into(), both]).collect(),
-        }
-    }
-}
-
-/// The places in a command line where variables can be added.
-#[derive(Clone, Default)]
-pub struct Forwarding {
-    /// Unset if the launcher is not among the command's own words.
-    launcher_at: Option<usize>,
-    /// Where each part's options begin.
-    option_starts: Vec<usize>,
-    /// Where each part's command begins.
-    command_starts: Vec<usize>,
-    /// The word after the first part's last option.
-    options_end: usize,
-    /// The word that holds srun's `--export` list.
-    export_at: Option<usize>,
-    /// The launcher was told not to pass on its whole environment.
-    restricted: bool,
-    /// What follows the last wrapper that empties the environment.
-    pub after_clearing: Option<(usize, Inlet)>,
-}
-
-impl Forwarding {
-    pub fn note_launcher(&mut self, at: usize, opts: &Opts) {
-        self.launcher_at = Some(at);
-        self.options_end = opts.found.last().map_or(self.option_starts[0], |opt| opt.at + 1);
-        self.export_at = opts.all(Role::Export).next_back().map(|opt| opt.at);
-        self.restricted = opts.has(Role::ForwardNone) || opts.has(Role::ForwardOnly);
-    }
-
-    pub fn note_part(&mut self, start: usize, opts: &Opts) {
-        self.option_starts.push(start);
-        self.command_starts.push(opts.end);
-    }
-
-    pub fn has_several_parts(&self) -> bool {
-        self.option_starts.len() > 1
-    }
-}
 
 impl Command {
     /// The command line with `variables` added where setting them in its environment is not enough.
@@ -85,7 +27,7 @@ impl Command {
             self.forward_through_launcher(&mut argv, variables, env);
         }
         if let Some((at, inlet)) = after_clearing {
-            insert(&mut argv, &[at], &inlet.words(variables));
+            insert(&mut argv, &[at], &words_for(inlet, variables));
         }
         argv
     }
@@ -112,7 +54,7 @@ impl Command {
             // horovodrun passes on all it has, and each node runs its own torchrun or accelerate.
             _ => return,
         };
-        insert(argv, places, &inlet.words(variables));
+        insert(argv, places, &words_for(inlet, variables));
     }
 
     /// Open MPI 4 refuses `-x` beside `mca_base_env_list`, so if there is such a list we join it.
@@ -158,17 +100,6 @@ impl Command {
         }
     }
 
-    /// What srun exports when it has no `--export`. `sbatch --export` sets this.
-    pub(super) fn default_export(&self) -> Option<String> {
-        ["SRUN_EXPORT_ENV", "SLURM_EXPORT_ENV"].iter().find_map(|name| self.launcher_env.text(name))
-    }
-
-    /// The file that the launcher's word leads to, through any links.
-    pub(super) fn launcher_file(&self) -> Option<PathBuf> {
-        let word = &self.argv[self.forwarding.launcher_at?];
-        self.launcher_env.find_program(word)?.canonicalize().ok()
-    }
-
     /// The launcher, with a plain `mpirun` told by the file that it leads to, if that tells.
     fn family(&self) -> Launcher {
         if self.launcher != Launcher::Mpi || self.launcher_in_container {
@@ -186,6 +117,15 @@ impl Command {
             named => named,
         }
         .unwrap_or(Launcher::Mpi)
+    }
+}
+
+fn words_for(inlet: Inlet, variables: &Variables) -> Vec<OsString> {
+    let assignments = variables.iter().map(|(name, value)| format!("{name}={value}").into());
+    match inlet {
+        Inlet::Assignments => assignments.collect(),
+        Inlet::EnvProgram => ["env".into()].into_iter().chain(assignments).collect(),
+        Inlet::Option(option) => assignments.flat_map(|both| [option.into(), both]).collect(),
     }
 }
 

@@ -1,8 +1,6 @@
-//! Reading the options of a launcher or wrapper from a table, up to the command that it runs.
+//! How the options of a launcher or wrapper are spelt, and what each means to us.
 
-use crate::base::env::Env;
-
-pub type Word<'a> = &'a [u8];
+use super::word::{Word, assignment, number};
 
 /// What an option means to us, which also fixes how many words it takes.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,7 +61,7 @@ pub enum Role {
 }
 
 impl Role {
-    fn takes_value(self) -> bool {
+    pub fn takes_value(self) -> bool {
         use Role::*;
         !matches!(
             self,
@@ -135,50 +133,8 @@ impl<'a> Opts<'a> {
 }
 
 impl Grammar {
-    /// `env` is where to look for programs, should an option be unlisted.
-    pub fn read<'a>(&self, words: &[Word<'a>], start: usize, env: Option<&Env>) -> Opts<'a> {
-        let mut opts = Opts { end: start.min(words.len()), ..Opts::default() };
-        while let Some(&word) = words.get(opts.end).filter(|word| word.starts_with(b"-")) {
-            opts.end += 1;
-            if word == b"--" {
-                break;
-            }
-            let (listed, attached) = self.split(word);
-            opts.unlisted += usize::from(listed.is_none());
-            let role = match listed {
-                Some(role) => role,
-                None if attached.is_none() && self.takes_next_word(words, &opts, env) => {
-                    Role::Value
-                }
-                None => Role::Flag,
-            };
-            let mut next_word = || {
-                let word = words.get(opts.end).copied();
-                opts.end += usize::from(word.is_some());
-                word.unwrap_or_default()
-            };
-            let mut value = match attached {
-                None if role.takes_value() => next_word(),
-                _ => attached.unwrap_or_default(),
-            };
-            let mut second: Word = b"";
-            match (role, assignment(value)) {
-                (Role::SetEnvPair | Role::SetGlobalEnvPair, Some(pair)) => (value, second) = pair,
-                (
-                    Role::SetEnvPair | Role::SetGlobalEnvPair | Role::Parameter | Role::TwoValues,
-                    _,
-                ) => {
-                    second = next_word();
-                }
-                _ => {}
-            }
-            opts.found.push(Opt { role, value, second, at: opts.end - 1 });
-        }
-        opts
-    }
-
     /// An option word's role, if it is listed, and the value inside the word.
-    fn split<'a>(&self, word: Word<'a>) -> (Option<Role>, Option<Word<'a>>) {
+    pub fn split<'a>(&self, word: Word<'a>) -> (Option<Role>, Option<Word<'a>>) {
         let long = word.strip_prefix(b"--");
         let body = long.unwrap_or(&word[1..]);
         if long.is_some() || self.syntax == Syntax::Words || body.is_empty() {
@@ -227,22 +183,4 @@ impl Grammar {
 fn begins(known: Word, start: Word) -> bool {
     let same = |(a, b): (&u8, &u8)| a == b || (*a, *b) == (b'-', b'_');
     known.len() >= start.len() && known.iter().zip(start).all(same)
-}
-
-pub fn number(word: Word) -> Option<usize> {
-    str::from_utf8(word).ok()?.parse().ok()
-}
-
-/// `A=b`, split at the first `=`.
-pub fn assignment(word: Word<'_>) -> Option<(Word<'_>, Word<'_>)> {
-    let at = memchr::memchr(b'=', word)?;
-    Some((&word[..at], &word[at + 1..]))
-}
-
-pub fn base_name(word: Word<'_>) -> Word<'_> {
-    memchr::memrchr(b'/', word).map_or(word, |slash| &word[slash + 1..])
-}
-
-pub fn contains(word: Word, part: &str) -> bool {
-    word.windows(part.len()).any(|window| window.eq_ignore_ascii_case(part.as_bytes()))
 }

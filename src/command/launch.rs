@@ -1,10 +1,12 @@
 //! Reading a launcher's part of a command line.
 
-use super::grammar::{Opts, Role, Word, assignment, number};
+use super::given_parameter::Given;
+use super::grammar::{Opts, Role};
 use super::hosts::{Hosts, read_launcher_file};
-use super::parameters::Given;
-use super::size::Launch;
-use super::{Command, Launcher, os};
+use super::launcher_call::LauncherCall;
+use super::launchers::Launcher;
+use super::line::Command;
+use super::word::{Word, assignment, number, os};
 use crate::base::text;
 
 impl Command {
@@ -19,8 +21,12 @@ impl Command {
         let (parts, first_end) = self.split_parts(words, start);
         let first = &parts[0];
         let launcher_env = self.env.clone();
-        let launch =
-            Launch { launcher: self.launcher, path: words[at], shared: first, env: &launcher_env };
+        let launch = LauncherCall {
+            launcher: self.launcher,
+            path: words[at],
+            shared: first,
+            env: &launcher_env,
+        };
         self.forwarding.note_launcher(at, first);
         self.read_timeout(first);
         self.read_binding(&parts);

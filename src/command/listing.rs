@@ -1,6 +1,6 @@
 //! Commands that only list tests, for a tool that is discovering them.
 
-use super::Command;
+use super::line::Command;
 
 /// Those of GoogleTest, pytest, Catch2 and doctest. doctest's `-lr` is left out: to many a
 /// program it is the learning rate.

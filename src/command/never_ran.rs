@@ -2,8 +2,9 @@
 //!
 //! Tests print these words too, so the exit code, the line's place or its speaker must agree.
 
-use super::grammar::base_name;
-use super::{Command, shell};
+use super::line::Command;
+use super::shell;
+use super::word::base_name;
 use crate::base::env::is_executable;
 use crate::base::text::excerpt;
 

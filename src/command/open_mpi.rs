@@ -3,8 +3,9 @@
 //! Open MPI binds every small job to the same first cores, and jobs that start or end together
 //! race to create and remove the user's one session folder.
 
+use super::launchers::Launcher;
+use super::line::Command;
 use super::parameters::Parameters;
-use super::{Command, Launcher};
 use crate::base::env::Env;
 
 /// Each is one setting, under its names in Open MPI 4 and 5.

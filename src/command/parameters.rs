@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Command;
-use super::grammar::{Opts, Role, Word};
+use super::line::Command;
 use crate::base::env::Env;
 use crate::base::text;
 
@@ -15,31 +14,6 @@ const NAMING_FILES: [&str; 5] = [
     "mca_base_envar_file_prefix",
     "mca_base_param_file_prefix",
 ];
-
-/// A parameter on the command line.
-#[derive(Clone)]
-pub struct Given {
-    name: String,
-    value: String,
-    /// The index of the value's word.
-    at: usize,
-}
-
-impl Given {
-    pub fn all_in(opts: &Opts) -> impl Iterator<Item = Self> {
-        let text = |word: Word| String::from_utf8_lossy(word).into_owned();
-        opts.found.iter().filter_map(move |opt| {
-            let (name, value) = match opt.role {
-                Role::Parameter => (text(opt.value), opt.second),
-                Role::ParameterFiles => ("mca_base_envar_file_prefix".into(), opt.value),
-                // Version 5's name for the parameter.
-                Role::MapBy => ("mapby".into(), opt.value),
-                _ => return None,
-            };
-            Some(Self { name, value: text(value), at: opt.at })
-        })
-    }
-}
 
 pub struct Parameters<'a> {
     command: &'a Command,

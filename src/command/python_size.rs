@@ -1,15 +1,16 @@
 //! The size of a job under Python's launchers: torchrun, deepspeed, accelerate and horovodrun.
 
-use super::grammar::{Opts, Role, Word, number};
+use super::grammar::{Opts, Role};
 use super::hosts::{Allocation, Hosts, read_launcher_file, sum};
-use super::size::{Launch, Size, exact_count};
-use super::{Launcher, os};
+use super::launcher_call::{LauncherCall, Size, exact_count};
+use super::launchers::Launcher;
+use super::word::{Word, number, os};
 use crate::base::text;
 
 /// More GPUs than any host has.
 const MOST_GPUS: usize = 1024;
 
-impl Launch<'_> {
+impl LauncherCall<'_> {
     pub(super) fn torchrun_size(&self, opts: &Opts) -> Size {
         // `PET_NAME` stands in for the option `--name`.
         let count = |role, variable| match (opts.last(role), self.env.get(variable)) {

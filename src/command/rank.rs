@@ -95,7 +95,7 @@ pub fn rank_in(environ: &[u8]) -> Option<usize> {
         let mut entries = environ.split(|byte| *byte == 0);
         let value =
             entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
-        super::grammar::number(value?)
+        super::word::number(value?)
     };
     let is_new = |name| number(name) != Env::default().number(name);
     SOURCES.iter().find_map(|source| {

@@ -1,6 +1,6 @@
 //! Splitting the string of `sh -c` into simple commands, as far as one can without running it.
 
-use super::grammar::{Word, base_name, number};
+use super::word::{Word, base_name, number, os};
 use crate::base::env::Env;
 
 /// Stands for text that is known only once the shell runs. No real word holds this byte.
@@ -214,7 +214,7 @@ impl<'a> Reader<'a> {
             |at: usize| self.text[..at].ends_with(b"$") || self.text[..at].ends_with(b"${");
         let is_kept = memchr::memmem::find_iter(self.text, name).all(is_read)
             && !has_run(&["source", ".", "eval", "module"]);
-        let value = self.env.raw(super::os(name)).filter(|_| is_kept)?;
+        let value = self.env.raw(os(name)).filter(|_| is_kept)?;
         Some(vec![value.into_encoded_bytes()])
     }
 }

@@ -1,25 +1,12 @@
 //! How many ranks a launcher's options ask for, and whether any may run on another host.
 
-use super::grammar::{Opts, Role, Word, contains, number};
+use super::grammar::{Opts, Role};
 use super::hosts::{Allocation, Hosts, sum};
-use super::{Launcher, os};
-use crate::base::env::Env;
+use super::launcher_call::{LauncherCall, Size, exact_count};
+use super::launchers::Launcher;
+use super::word::{contains, number};
 
-pub struct Size {
-    pub ranks: Option<usize>,
-    pub remote: bool,
-}
-
-pub struct Launch<'a> {
-    pub launcher: Launcher,
-    /// The launcher's own word.
-    pub path: Word<'a>,
-    /// The options of the first part, which the others fall back on.
-    pub shared: &'a Opts<'a>,
-    pub env: &'a Env,
-}
-
-impl Launch<'_> {
+impl LauncherCall<'_> {
     pub fn size(&self, parts: &[Opts]) -> Size {
         let sizes: Vec<_> = parts.iter().map(|part| self.part_size(part)).collect();
         Size {
@@ -102,30 +89,6 @@ impl Launch<'_> {
         Size { ranks, remote }
     }
 
-    pub(super) fn hosts(&self, opts: &Opts) -> Hosts {
-        let mut hosts = Hosts::default();
-        for list in opts.all(Role::Hosts) {
-            hosts.add_list(&String::from_utf8_lossy(list.value));
-        }
-        for given in opts.all(Role::HostsOrFile) {
-            match self.env.path(os(given.value)) {
-                file if file.exists() => hosts.add_file(&file),
-                _ => hosts.add_list(&String::from_utf8_lossy(given.value)),
-            }
-        }
-        // With both, the list picks among the file's hosts.
-        let by_parameter =
-            opts.all(Role::Parameter).find(|opt| opt.value.ends_with(b"_default_hostfile"));
-        let file = opts
-            .last(Role::RankFile)
-            .or(opts.last(Role::HostFile))
-            .or(by_parameter.map(|opt| opt.second));
-        if let Some(file) = file.filter(|_| hosts.is_empty()) {
-            hosts.add_file(&self.env.path(os(file)));
-        }
-        hosts
-    }
-
     fn default_hosts(&self) -> Hosts {
         let variables: &[_] = match self.launcher {
             Launcher::OpenMpi => {
@@ -165,11 +128,4 @@ fn per_node(opts: &Opts) -> Option<Option<usize>> {
         }
         _ => None,
     })
-}
-
-/// A number, or a range such as `2-2` or `1:1` that holds only one.
-pub fn exact_count(word: Word) -> Option<usize> {
-    let mut bounds = word.split(|byte| b"-:".contains(byte)).map(number);
-    let first = bounds.next()?;
-    first.filter(|_| bounds.all(|bound| bound == first))
 }

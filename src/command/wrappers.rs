@@ -1,15 +1,14 @@
 //! Programs that run the rest of their command line: `env`, `timeout`, profilers, debuggers.
 
 use super::containers::Runtime;
-use super::forward::Inlet;
-use super::grammar::Role::{self, *};
+use super::grammar::Role::*;
 use super::grammar::Syntax::{Getopt, Words};
 use super::grammar::Unlisted::{self, ProbablyFlag, ProbablyValue};
-use super::grammar::{Grammar, Word, assignment, base_name};
-use super::{Command, os};
+use super::grammar::{Grammar, Role};
+use super::word::{Word, base_name};
 
 /// What stands between a wrapper's name and the command that it runs.
-enum Prefix {
+pub enum Prefix {
     Options(Grammar),
     /// Options, then one word such as a duration or a CPU list.
     OptionsAndOperand(Grammar),
@@ -35,7 +34,7 @@ const fn words(options: Table, unlisted: Unlisted) -> Grammar {
     Grammar { syntax: Words, options, unlisted }
 }
 
-static ENV: Grammar = getopt(&[
+pub static ENV: Grammar = getopt(&[
     ("u unset", UnsetEnv),
     ("C chdir", Folder),
     ("i ignore-environment", ClearEnv),
@@ -77,10 +76,10 @@ static WRAPPERS: &[(&str, &[&str], Prefix)] = {
     ]
 };
 
-const DEBUGGERS: [&str; 5] = ["gdb", "rocgdb", "cuda-gdb", "gdb-oneapi", "lldb"];
+pub const DEBUGGERS: [&str; 5] = ["gdb", "rocgdb", "cuda-gdb", "gdb-oneapi", "lldb"];
 
 /// The wrapper that `words` begin with, and how many words name it.
-fn find(words: &[Word]) -> Option<(&'static Prefix, usize)> {
+pub fn find(words: &[Word]) -> Option<(&'static Prefix, usize)> {
     let (name, rest) = (base_name(words.first()?), &words[1..]);
     // `apptainer --quiet exec`
     let is_apptainer = matches!(name, b"apptainer" | b"singularity");
@@ -95,61 +94,4 @@ fn find(words: &[Word]) -> Option<(&'static Prefix, usize)> {
 
 pub fn is_wrapper(words: &[Word]) -> bool {
     find(words).is_some()
-}
-
-impl Command {
-    /// Applies the wrappers that begin at `at`, and returns the index of the word after them.
-    pub(super) fn pass_wrappers(&mut self, words: &[Word], mut at: usize) -> usize {
-        while at < words.len() {
-            if DEBUGGERS.iter().any(|name| name.as_bytes() == base_name(words[at])) {
-                let is_batch = |word: &Word| matches!(*word, b"-batch" | b"--batch");
-                self.debugger |= !words[at..].iter().any(is_batch);
-            }
-            match self.pass_wrapper(words, at).filter(|next| *next < words.len()) {
-                Some(next) => at = next,
-                None => break,
-            }
-        }
-        at
-    }
-
-    fn pass_wrapper(&mut self, words: &[Word], at: usize) -> Option<usize> {
-        let (prefix, name_length) = find(&words[at..])?;
-        let start = at + name_length;
-        Some(match prefix {
-            Prefix::Options(grammar) => grammar.read(words, start, Some(&self.env)).end,
-            Prefix::OptionsAndOperand(grammar) => grammar.read(words, start, None).end + 1,
-            Prefix::Until(marker) => {
-                let is_marker = |word: &Word| {
-                    word.strip_prefix(b"--").or(word.strip_prefix(b"-")) == Some(marker.as_bytes())
-                };
-                start + words[start..].iter().position(is_marker)? + 1
-            }
-            Prefix::Container(runtime) => self.pass_container(runtime, words, start)?,
-            Prefix::Environment => self.pass_environment(words, start),
-        })
-    }
-
-    /// CMake's `env` lets options and assignments alternate.
-    fn pass_environment(&mut self, words: &[Word], mut at: usize) -> usize {
-        loop {
-            let opts = ENV.read(words, at, None);
-            for opt in &opts.found {
-                match opt.role {
-                    UnsetEnv => self.unset(opt.value),
-                    Folder => self.env.enter(os(opt.value)),
-                    _ if opt.role == ClearEnv || words[opt.at] == b"-" => {
-                        self.clear_env();
-                        self.forwarding.after_clearing = Some((opts.end, Inlet::Assignments));
-                    }
-                    _ => {}
-                }
-            }
-            let Some((name, value)) = words.get(opts.end).and_then(|word| assignment(word)) else {
-                return opts.end;
-            };
-            self.set(name, value);
-            at = opts.end + 1;
-        }
-    }
 }

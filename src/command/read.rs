@@ -1,11 +1,16 @@
-//! Launchers that stand where the program should: in a shell's string, or after another launcher.
+//! Reading a command line, and in turn the commands inside it: those of a shell's string, and a
+//! launcher that follows another.
 
 use std::ffi::OsString;
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 
-use super::grammar::{Word, assignment, base_name};
-use super::shell::{self, Script, UNKNOWN};
-use super::{Command, Launcher, os};
+use super::binder;
+use super::launchers::Launcher;
+use super::line::Command;
+use super::shell::{self, Script};
+use super::word::{Word, assignment, os};
+use crate::base::env::Env;
 
 /// Commands within commands are followed this far.
 const DEEPEST: usize = 4;
@@ -15,8 +20,54 @@ const PREFIXES: [&str; 10] =
     ["if", "then", "elif", "else", "while", "until", "do", "!", "{", "eval"];
 
 impl Command {
+    pub fn read(argv: Vec<OsString>, env: &Env) -> Self {
+        Self::read_at_depth(argv, env, 0)
+    }
+
+    /// `depth` counts the commands that this one stands inside.
+    fn read_at_depth(argv: Vec<OsString>, env: &Env, depth: usize) -> Self {
+        let mut command = Self { env: env.clone(), ..Self::default() };
+        let words: Vec<Word> = argv.iter().map(|word| word.as_bytes()).collect();
+        command.program = command.find_program(&words).filter(|program| !program.is_empty());
+        if let Some(program) = command.program.clone() {
+            command.read_nested(&words, program, depth);
+        }
+        if command.env.get("ROCSHMEM_SLR_NP").is_some() {
+            command.ranks = command.ranks.or(command.env.number("ROCSHMEM_SLR_NP"));
+            if command.launcher == Launcher::None {
+                command.launcher = Launcher::Slr;
+            }
+        }
+        command.argv = argv;
+        command
+    }
+
+    /// Applies the wrappers and the launcher, and returns the words that they run.
+    fn find_program(&mut self, words: &[Word]) -> Option<Range<usize>> {
+        let at = self.pass_wrappers(words, 0);
+        let launcher_at = |at| Some((at, Launcher::recognise(&words[at..], &self.env)?));
+        let hidden_at = |at| Some(at + binder::hidden_program(&words[at..], &self.env)?);
+        let (at, (launcher, name_length)) = match launcher_at(at) {
+            Some(found) => found,
+            None => {
+                let Some(hidden) = hidden_at(at) else { return Some(at..words.len()) };
+                // The unknown wrapper may stand before the launcher.
+                let Some(found) = (at + 1..hidden).find_map(launcher_at) else {
+                    return Some(hidden..words.len());
+                };
+                found
+            }
+        };
+        self.launcher = launcher;
+        self.launcher_in_container = self.in_container;
+        let part = self.read_launch(words, at, at + name_length)?;
+        let at = self.pass_wrappers(&words[..part.end], part.start);
+        let hidden = binder::hidden_program(&words[at..part.end], &self.env);
+        Some(at + hidden.unwrap_or(0)..part.end)
+    }
+
     /// Takes in the job that the program at `program` starts, if it starts one.
-    pub(super) fn read_nested(&mut self, words: &[Word], program: Range<usize>, depth: usize) {
+    fn read_nested(&mut self, words: &[Word], program: Range<usize>, depth: usize) {
         let words = &words[program.clone()];
         if let Some((text, arguments)) = shell::string_of(words) {
             self.in_shell_string = true;
@@ -83,11 +134,6 @@ impl Command {
                 self.in_container || self.shell_jobs.iter().any(|job| job.launcher_in_container);
         }
         self.adopt(first.launcher, ranks, remote);
-    }
-
-    /// Whether what stands in the program's place is known only once the shell runs.
-    pub(super) fn has_unknown_program(&self) -> bool {
-        self.executable().is_some_and(|word| base_name(word.as_encoded_bytes()).contains(&UNKNOWN))
     }
 
     /// As in `xargs mpirun`, or `eval 'mpirun -n 4 a'`.

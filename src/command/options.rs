@@ -1,15 +1,60 @@
-//! Whether an option that no table lists takes the next word as its value.
+//! Reading the options of a launcher or wrapper, up to the command that it runs.
 
-use super::grammar::{Grammar, Opts, Role, Unlisted, Word, base_name, number};
-use super::{Launcher, os, shell, wrappers};
+use super::grammar::{Grammar, Opt, Opts, Role, Unlisted};
+use super::launchers::Launcher;
+use super::word::{Word, assignment, base_name, number, os};
+use super::{shell, wrappers};
 use crate::base::env::{Env, is_executable};
 
 /// How many words past the option are read for evidence.
 const LOOKAHEAD: usize = 32;
 
 impl Grammar {
+    /// `env` is where to look for programs, should an option be unlisted.
+    pub fn read<'a>(&self, words: &[Word<'a>], start: usize, env: Option<&Env>) -> Opts<'a> {
+        let mut opts = Opts { end: start.min(words.len()), ..Opts::default() };
+        while let Some(&word) = words.get(opts.end).filter(|word| word.starts_with(b"-")) {
+            opts.end += 1;
+            if word == b"--" {
+                break;
+            }
+            let (listed, attached) = self.split(word);
+            opts.unlisted += usize::from(listed.is_none());
+            let role = match listed {
+                Some(role) => role,
+                None if attached.is_none() && self.takes_next_word(words, &opts, env) => {
+                    Role::Value
+                }
+                None => Role::Flag,
+            };
+            let mut next_word = || {
+                let word = words.get(opts.end).copied();
+                opts.end += usize::from(word.is_some());
+                word.unwrap_or_default()
+            };
+            let mut value = match attached {
+                None if role.takes_value() => next_word(),
+                _ => attached.unwrap_or_default(),
+            };
+            let mut second: Word = b"";
+            match (role, assignment(value)) {
+                (Role::SetEnvPair | Role::SetGlobalEnvPair, Some(pair)) => (value, second) = pair,
+                (
+                    Role::SetEnvPair | Role::SetGlobalEnvPair | Role::Parameter | Role::TwoValues,
+                    _,
+                ) => {
+                    second = next_word();
+                }
+                _ => {}
+            }
+            opts.found.push(Opt { role, value, second, at: opts.end - 1 });
+        }
+        opts
+    }
+
+    /// Whether an option that no table lists takes the next word as its value.
     /// The option stands just before `words[before.end]`. Without `env`, no file is looked at.
-    pub(super) fn takes_next_word(&self, words: &[Word], before: &Opts, env: Option<&Env>) -> bool {
+    fn takes_next_word(&self, words: &[Word], before: &Opts, env: Option<&Env>) -> bool {
         let Some((&next, rest)) = words[before.end..].split_first() else { return false };
         if self.unlisted == Unlisted::Flag {
             return false;
