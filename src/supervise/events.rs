@@ -7,7 +7,7 @@ use rustix::event::PollFd;
 use rustix::process::WaitOptions;
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
-use super::Report;
+use super::launch::Report;
 use super::output::Tee;
 use crate::base::console;
 use crate::process::{self, Cancellation, Front, Order};

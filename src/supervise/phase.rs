@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Signal, kill_process};
 
-use super::Launch;
 use super::events::{Events, LOOK_EVERY};
 use super::hang::{self, Occasion};
+use super::launch::Launch;
 use super::leftovers::{self, Flow, Settling};
 use crate::base::exit::Exit;
 use crate::base::{duration, text};

@@ -1,0 +1,45 @@
+//! What the front process asks of the watchdog, and what it hears back.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::output::Tee;
+use crate::machine::Machine;
+use crate::process::Signals;
+use crate::record::files::Files;
+use crate::verdict::{Ending, Judge, Ruling};
+
+/// One supervised start of a command.
+pub struct Launch<'a> {
+    pub judge: Judge<'a>,
+    pub machine: &'a Machine,
+    pub signals: &'a Signals,
+    pub argv: &'a [OsString],
+    pub variables: Vec<(&'a str, &'a str)>,
+    /// To be removed if the front process, whose it is, does not live to do so.
+    pub session_folder: Option<&'a Path>,
+    pub files: &'a Files,
+    /// The log's first lines. A launch that serves many cases has no log of its own.
+    pub log_heading: Option<&'a str>,
+    /// The command is a debugger, which gets the terminal itself.
+    pub is_interactive: bool,
+}
+
+impl Launch<'_> {
+    pub(super) fn rule(&self, ending: &Ending, tee: &Tee) -> Ruling {
+        let Judge { test, plan, .. } = self.judge;
+        let only_part = ending.outcome(test, plan, self.machine, &tee.findings);
+        self.judge.rule(&[only_part], &tee.findings)
+    }
+}
+
+/// What the watchdog tells the front process when the launch is over.
+#[derive(Serialize, Deserialize)]
+pub struct Report {
+    pub ruling: Ruling,
+    pub log: Option<OsString>,
+    /// The watchdog stays, to log the output of the children that were kept.
+    pub keeps_children: bool,
+}
