@@ -2,8 +2,11 @@
 
 use std::path::Path;
 
+use super::device::Device;
+use super::gpus::{Driver, Gpus, Variables};
+use super::mask::{VisibleDevice, mask, until_bad_or_repeated};
+use super::scan::Scan;
 use super::sysroot::Sysroot;
-use super::{Device, Driver, Gpus, Scan, Variables, VisibleDevice, mask, until_bad_or_repeated};
 use crate::base::env::Env;
 use crate::base::text;
 

@@ -1,62 +1,33 @@
-//! The devices that one environment sees, and the variables that choose among them.
+//! The devices that one environment sees, and what a vendor's driver must tell about them.
 
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use super::{Denied, Device, Driver, Scan, Sysroot, Variables, Vendor, VisibleDevice, mask};
+use super::device::{Denied, Device};
+use super::mask::VisibleDevice;
+use super::scan::Scan;
+use super::sysroot::Sysroot;
+use super::vendor::Vendor;
 use crate::base::env::Env;
 
 /// The accelerators of the vendor that counts.
 pub struct Gpus {
     pub vendor: Option<Vendor>,
+    pub(super) driver: Option<&'static dyn Driver>,
     /// Those that could be used were there no mask.
     pub devices: Vec<Device>,
     pub visible: Vec<VisibleDevice>,
     pub simulated: bool,
-    uncertain: bool,
+    pub(super) uncertain: bool,
     pub denied: Vec<Denied>,
     /// Those of the driver's variables that are set.
-    variables: Variables,
+    pub(super) variables: Variables,
     /// Of each device.
-    kinds: OnceCell<Vec<(u64, u64)>>,
+    pub(super) kinds: OnceCell<Vec<(u64, u64)>>,
     pub(super) root: Rc<Sysroot>,
 }
 
 impl Gpus {
-    pub(super) fn find(root: Rc<Sysroot>, env: &Env, chosen: Option<Vendor>) -> Self {
-        let vendors = Vendor::ALL.into_iter().filter(|vendor| chosen.is_none_or(|c| c == *vendor));
-        let mut scans: Vec<_> = vendors.map(|v| (v, v.driver().scan(&root, env))).collect();
-        scans.sort_by_key(|(_, scan)| std::cmp::Reverse((scan.simulated, scan.devices.len())));
-        let (best, Scan { devices, mut denied, mut uncertain, simulated }) = scans.remove(0);
-        for (_, other) in scans {
-            let why = || format!("only {} devices count; see RANKSHIM_VENDOR", best.name());
-            denied.extend(
-                other.devices.into_iter().map(|device| Denied { id: device.id, why: why() }),
-            );
-            denied.extend(other.denied);
-            uncertain |= other.uncertain && devices.is_empty();
-        }
-        let vendor = Some(best).filter(|_| !devices.is_empty());
-        let visible = vendor.map_or_else(Vec::new, |v| v.driver().visible(&devices, env));
-        let names = best.driver().variables().iter();
-        let variables = names.filter_map(|name| Some((*name, mask(env, name)?))).collect();
-        Self {
-            vendor,
-            devices,
-            visible,
-            simulated,
-            uncertain,
-            denied,
-            variables,
-            kinds: OnceCell::new(),
-            root,
-        }
-    }
-
-    pub(super) fn driver(&self) -> Option<&'static dyn Driver> {
-        self.vendor.map(Vendor::driver)
-    }
-
     pub(super) fn variable(&self, name: &str) -> Option<&str> {
         self.variables.iter().find(|(set, _)| *set == name).map(|(_, value)| &**value)
     }
@@ -79,7 +50,7 @@ impl Gpus {
     }
 
     pub fn memory_mib_of(&self, index: usize) -> Option<u64> {
-        self.driver()?.memory_mib(self, index)
+        self.driver?.memory_mib(self, index)
     }
 
     /// The first visible device's.
@@ -103,11 +74,11 @@ impl Gpus {
     }
 
     pub fn arch_of(&self, index: usize) -> Option<String> {
-        self.driver()?.arch(self, index)
+        self.driver?.arch(self, index)
     }
 
     pub fn mask_variables(&self) -> &'static [&'static str] {
-        self.driver().map_or(&[], Driver::masks)
+        self.driver.map_or(&[], Driver::masks)
     }
 
     /// The variables that hide devices, if any do.
@@ -124,11 +95,11 @@ impl Gpus {
     }
 
     pub fn follows_mask_order(&self) -> bool {
-        self.driver().is_some_and(Driver::reorders)
+        self.driver.is_some_and(Driver::reorders)
     }
 
     pub(super) fn are_alike(&self, indices: impl Iterator<Item = usize>) -> bool {
-        let Some(driver) = self.driver().filter(|_| self.devices.len() > 1) else { return true };
+        let Some(driver) = self.driver.filter(|_| self.devices.len() > 1) else { return true };
         let read = || (0..self.devices.len()).map(|index| driver.kind(self, index)).collect();
         let kinds = self.kinds.get_or_init(read);
         let mut kinds = indices.map(|index| kinds[index]);
@@ -137,13 +108,13 @@ impl Gpus {
 
     /// Whether there is no telling which device the runtime means by an index.
     fn is_order_hidden(&self) -> bool {
-        self.driver().is_some_and(|driver| driver.hides_order(self))
+        self.driver.is_some_and(|driver| driver.hides_order(self))
     }
 
     /// What to set so that the runtime numbers the devices as we do, if it would not and if that
     /// overrides no choice of the caller's.
     pub fn order_variable(&self) -> Option<(&'static str, String)> {
-        self.driver()?.order_variable(self).filter(|_| self.is_order_hidden())
+        self.driver?.order_variable(self).filter(|_| self.is_order_hidden())
     }
 
     /// The ids of all hardware that a test may use through this position of `visible`.
@@ -161,6 +132,55 @@ impl Gpus {
     /// The variables under which a child sees these positions of `visible`, in this order.
     pub fn confine(&self, positions: &[usize], env: &Env) -> Variables {
         let chosen: Vec<_> = positions.iter().map(|position| &self.visible[*position]).collect();
-        self.driver().map_or_else(Vec::new, |driver| driver.confine(self, &chosen, env))
+        self.driver.map_or_else(Vec::new, |driver| driver.confine(self, &chosen, env))
+    }
+}
+
+pub type Variables = Vec<(&'static str, String)>;
+
+/// One vendor's kernel files and mask rules.
+pub(super) trait Driver {
+    /// Every variable that `scan` and `visible` read.
+    fn variables(&self) -> &'static [&'static str];
+
+    /// Those of them that choose devices.
+    fn masks(&self) -> &'static [&'static str] {
+        self.variables()
+    }
+
+    fn scan(&self, root: &Sysroot, env: &Env) -> Scan;
+
+    /// The devices that the masks leave, in the order in which the runtime numbers them.
+    fn visible(&self, devices: &[Device], env: &Env) -> Vec<VisibleDevice>;
+
+    /// What to set so that a child sees `chosen` and no others.
+    fn confine(&self, gpus: &Gpus, chosen: &[&VisibleDevice], env: &Env) -> Variables;
+
+    /// Whether the runtime numbers devices in the order of the mask.
+    fn reorders(&self) -> bool {
+        false
+    }
+
+    /// Whether the runtime numbers the devices in an order that files do not tell.
+    fn hides_order(&self, _gpus: &Gpus) -> bool {
+        false
+    }
+
+    /// The variable that makes it use our order, unless the caller has relied on its own.
+    fn order_variable(&self, _gpus: &Gpus) -> Option<(&'static str, String)> {
+        None
+    }
+
+    fn memory_mib(&self, _gpus: &Gpus, _index: usize) -> Option<u64> {
+        None
+    }
+
+    fn arch(&self, gpus: &Gpus, index: usize) -> Option<String> {
+        gpus.devices[index].arch.clone()
+    }
+
+    /// Equal for devices that can stand in for each other.
+    fn kind(&self, gpus: &Gpus, index: usize) -> (u64, u64) {
+        gpus.devices[index].model
     }
 }

@@ -2,8 +2,11 @@
 
 use std::path::Path;
 
+use super::device::Device;
+use super::gpus::{Driver, Gpus, Variables};
+use super::mask::{VisibleDevice, leading_integer};
+use super::scan::Scan;
 use super::sysroot::{Sysroot, row_for};
-use super::{Device, Driver, Gpus, Scan, Variables, VisibleDevice, leading_integer};
 use crate::base::env::Env;
 
 const MASK: &str = "ZE_AFFINITY_MASK";

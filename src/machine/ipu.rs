@@ -1,7 +1,10 @@
 //! Graphcore IPUs: PCI devices, or the model that JAX runs on the CPU.
 
+use super::device::Device;
+use super::gpus::{Driver, Gpus, Variables};
+use super::mask::VisibleDevice;
+use super::scan::Scan;
 use super::sysroot::Sysroot;
-use super::{Device, Driver, Gpus, Scan, Variables, VisibleDevice};
 use crate::base::env::Env;
 
 const MASK: &str = "JAX_IPU_VISIBLE_DEVICES";

@@ -1,7 +1,10 @@
 //! NVIDIA GPUs: device nodes, `/proc/driver/nvidia`, and CUDA's mask.
 
+use super::device::Device;
+use super::gpus::{Driver, Gpus, Variables};
+use super::mask::{VisibleDevice, leading_integer, mask};
+use super::scan::Scan;
 use super::sysroot::{Sysroot, ToolAnswer, row_for};
-use super::{Device, Driver, Gpus, Scan, Variables, VisibleDevice, leading_integer, mask};
 use crate::base::env::Env;
 use crate::probe::cache;
 

@@ -11,11 +11,11 @@ use std::time::Duration;
 use rustix::fs::{Access, AtFlags, Mode, OFlags, RawDir};
 use rustix::io::Errno;
 
-use super::Device;
+use super::device::Device;
 use crate::base::env::Env;
 use crate::base::{console, text};
-use crate::probe;
 use crate::probe::cache::{self, Failure};
+use crate::probe::{self};
 
 const TOOL_DEADLINE: Duration = Duration::from_secs(10);
 

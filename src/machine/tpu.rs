@@ -1,7 +1,10 @@
 //! Google TPUs: PCI devices, and libtpu's variables.
 
+use super::device::Device;
+use super::gpus::{Driver, Gpus, Variables};
+use super::mask::VisibleDevice;
+use super::scan::Scan;
 use super::sysroot::Sysroot;
-use super::{Device, Driver, Gpus, Scan, Variables, VisibleDevice};
 use crate::base::env::Env;
 
 const MASK: &str = "TPU_VISIBLE_CHIPS";

@@ -1,5 +1,6 @@
 //! Starting processes so that none outlives us.
 
+mod poll;
 mod signals;
 pub mod table;
 mod tree;
@@ -9,8 +10,10 @@ use std::fs::File;
 use std::os::fd::IntoRawFd;
 use std::time::Instant;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::event::{PollFd, PollFlags};
 use rustix::stdio::{stderr, stdin, stdout};
+
+pub use poll::poll;
 pub use signals::{Cancellation, Order, Signals};
 pub use tree::{Tree, kill_children};
 pub use watchdog::{Front, Watchdog};
@@ -25,10 +28,4 @@ pub fn prepare() {
     for _ in streams.iter().filter(|stream| stream.revents().contains(PollFlags::NVAL)) {
         let _ = File::options().read(true).write(true).open("/dev/null").map(File::into_raw_fd);
     }
-}
-
-/// Waits for one of `fds`, or until `deadline`. It may return early with none of them ready.
-pub fn poll(fds: &mut [PollFd], deadline: Option<Instant>) {
-    let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-    let _ = rustix::event::poll(fds, left.and_then(|left| Timespec::try_from(left).ok()).as_ref());
 }

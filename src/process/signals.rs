@@ -14,9 +14,9 @@ use libc::{
 };
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, Signal, getpid, getppid, getsid};
-
 use serde::{Deserialize, Serialize};
 
+use super::poll::poll;
 use super::table;
 use crate::base::sys::{self, Disposition, Sender, SignalSet};
 
@@ -137,7 +137,7 @@ impl Signals {
     /// Sleeps until `deadline`, unless the run is cancelled first: then gives the signal.
     pub fn sleep_until(&self, deadline: Instant) -> Result<(), i32> {
         if self.cancellation().is_none() {
-            super::poll(&mut [PollFd::new(self, PollFlags::IN)], Some(deadline));
+            poll(&mut [PollFd::new(self, PollFlags::IN)], Some(deadline));
         }
         self.check()
     }

@@ -13,6 +13,7 @@ use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, waitpid};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::poll::poll;
 use super::{Cancellation, Order, Signals, table, tree};
 use crate::base::channel::Channel;
 use crate::base::sys::{self, Sender, SignalSet};
@@ -112,7 +113,7 @@ impl<'a, Report: Serialize + DeserializeOwned> Watchdog<'a, Report> {
     fn wait(&mut self) {
         let mut fds = [self.channel.as_fd(), self.signals.as_fd()]
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-        super::poll(&mut fds, self.signals.next_look());
+        poll(&mut fds, self.signals.next_look());
         self.catch_up();
     }
 }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
-use super::Origin;
+use super::origin::Origin;
 use super::pattern::Pattern;
 use crate::base::error::{Error, Result, did_you_mean};
 

@@ -4,68 +4,24 @@ pub(crate) mod backend;
 pub(crate) mod condition;
 mod entry;
 pub mod glob;
+mod origin;
 mod parse;
 pub mod pattern;
+mod rule;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
-
-use backend::Detection;
-use condition::Condition;
-pub use parse::parse;
-use pattern::Pattern;
 
 use crate::base::error::{Error, Result};
 use crate::base::text;
-use crate::cli::options::Settings;
+use backend::Detection;
+pub use origin::Origin;
+pub use parse::parse;
+pub use rule::{Actions, Rule, RulesFile};
 
 const BUILT_IN_NAME: &str = "rocshmem";
 const BUILT_IN: &str = include_str!("../../rules/rocshmem.toml");
 const DEEPEST_INCLUDE: usize = 8;
-
-#[derive(Clone, serde::Serialize)]
-pub struct Origin {
-    #[serde(serialize_with = "lossy")]
-    pub file: Rc<Path>,
-    pub line: usize,
-}
-
-fn lossy<S: serde::Serializer>(path: &Rc<Path>, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&path.display())
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}:{}", self.file.display(), self.line)
-    }
-}
-
-pub struct Rule {
-    pub origin: Origin,
-    pub conditions: Vec<Condition>,
-    pub actions: Actions,
-    pub is_built_in: bool,
-}
-
-#[derive(Default)]
-pub struct Actions {
-    pub skip: Option<String>,
-    pub xfail: Option<String>,
-    pub settings: Settings,
-    pub set_env: Vec<(String, String)>,
-    pub fail_on_output: Vec<Pattern>,
-    pub skip_on_output: Vec<Pattern>,
-    pub require_output: Vec<Pattern>,
-}
-
-/// One file, before its includes are followed.
-#[derive(Default)]
-pub struct RulesFile {
-    includes: Vec<(String, Origin)>,
-    backend: Option<Detection>,
-    rules: Vec<Rule>,
-}
 
 pub(crate) struct Rules {
     pub backend: Detection,

@@ -7,7 +7,7 @@ use toml::de::DeTable;
 use super::backend::Detection;
 use super::condition::{Condition, Fact};
 use super::entry::{Entry, Source};
-use super::{Actions, Rule, RulesFile};
+use super::rule::{Actions, Rule, RulesFile};
 use crate::base::error::{Error, Result};
 use crate::cli::options::{SPECS, Target};
 

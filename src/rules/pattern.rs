@@ -4,7 +4,7 @@ use memchr::memmem::Finder;
 use once_cell::unsync::OnceCell;
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::Origin;
+use super::origin::Origin;
 use crate::base::error::{Error, Result};
 
 pub struct Pattern {

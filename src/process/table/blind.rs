@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 use rustix::process::{Pid, WaitId, WaitIdOptions, WaitIdStatus, getpid, waitid};
 
-use super::{Process, UNKNOWN_STATE};
+use super::process::{Process, UNKNOWN_STATE};
 
 /// The kernel's `PID_MAX_LIMIT`.
 const HIGHEST_ID: i32 = 1 << 22;

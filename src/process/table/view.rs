@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::{Pid, getpid};
 
-use super::{Entry, Process};
+use super::process::{Entry, Process};
 
 static VIEW: OnceLock<Option<View>> = OnceLock::new();
 
