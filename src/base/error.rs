@@ -1,8 +1,9 @@
 //! What stops rankshim before it can give a verdict. Each of these exits 2.
 
-use std::fmt;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use super::plural::count;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -25,7 +26,33 @@ pub enum Error {
         line: Option<usize>,
         cause: String,
     },
-    Machine(String),
+    Machine(MachineFault),
+}
+
+/// The machine's GPUs are not those that the caller counts on.
+#[derive(Debug)]
+pub enum MachineFault {
+    Uncounted,
+    /// `found` is unset if they could not be counted.
+    FewerThanExpected {
+        expected: usize,
+        found: Option<usize>,
+        counted: Counted,
+    },
+    BadCtestAssignment {
+        id: String,
+        visible: usize,
+    },
+}
+
+/// Where the GPUs were counted.
+#[derive(Clone, Debug)]
+pub enum Counted {
+    InAllocation,
+    /// With the masks that hid some.
+    Here(Option<String>),
+    /// Here, though the job may run elsewhere.
+    HereOnly,
 }
 
 impl Error {
@@ -61,7 +88,31 @@ impl fmt::Display for Error {
                 write!(f, "{}:{line}: {cause}", file.display())
             }
             Self::Content { file, line: None, cause } => write!(f, "{}: {cause}", file.display()),
-            Self::Machine(cause) => f.write_str(cause),
+            Self::Machine(fault) => fault.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for MachineFault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Uncounted => f.write_str("the GPUs could not be counted"),
+            Self::FewerThanExpected { expected, found, counted } => {
+                write!(f, "expected {} (--expect-gpus), but ", count(*expected, "usable GPU"))?;
+                let Some(found) = found else { return f.write_str("they could not be counted") };
+                match counted {
+                    Counted::InAllocation => write!(f, "found {found} in the Slurm allocation"),
+                    Counted::HereOnly => write!(f, "found {found} on this host"),
+                    Counted::Here(Some(masks)) => write!(f, "found {found} under {masks}"),
+                    Counted::Here(None) => write!(f, "found {found}"),
+                }
+            }
+            Self::BadCtestAssignment { id, visible } => write!(
+                f,
+                "CTest assigned GPU {id:?}, but this test sees {}; write the spec file with \
+                 --resource-spec",
+                count(*visible, "GPU")
+            ),
         }
     }
 }

@@ -7,6 +7,7 @@ pub mod duration;
 pub mod env;
 pub(crate) mod error;
 pub(crate) mod exit;
+mod plural;
 #[allow(unsafe_code)]
 pub(crate) mod sys;
 pub(crate) mod text;

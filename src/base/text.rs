@@ -7,6 +7,7 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+pub use super::plural::count;
 use crate::base::error::{Error, Result};
 
 /// The limit on rules, matrix and host files.
@@ -77,11 +78,6 @@ pub fn excerpt(text: &str, limit: usize) -> String {
         line.push_str("...");
     }
     line
-}
-
-/// "1 GPU", "2 GPUs".
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// `rank 3`, or `ranks 0-2,5`.

@@ -2,8 +2,7 @@
 
 use super::Test;
 use super::allocation::allocated_gpus;
-use crate::base::error::{Error, Result};
-use crate::base::text::count;
+use crate::base::error::{Counted, Error, MachineFault, Result};
 use crate::lease;
 use crate::machine::Machine;
 
@@ -12,15 +11,6 @@ pub struct Expectation {
     /// Unset if they could not be counted.
     found: Option<usize>,
     counted: Counted,
-}
-
-/// Where the GPUs were counted.
-enum Counted {
-    InAllocation,
-    /// With the masks that hid some.
-    Here(Option<String>),
-    /// Here, though the job may run elsewhere.
-    HereOnly,
 }
 
 impl Expectation {
@@ -45,20 +35,16 @@ impl Expectation {
 
     /// Fails if GPUs are missing. Otherwise gives what was left unchecked.
     pub fn check(&self) -> Result<Option<&'static str>> {
-        let found = match (self.found, &self.counted) {
-            (Some(found), Counted::HereOnly) if found >= self.expected => {
-                return Ok(Some("--expect-gpus was checked on this host only"));
-            }
-            (Some(found), _) if found >= self.expected => return Ok(None),
-            (Some(found), Counted::InAllocation) => {
-                format!("found {found} in the Slurm allocation")
-            }
-            (Some(found), Counted::HereOnly) => format!("found {found} on this host"),
-            (Some(found), Counted::Here(Some(masks))) => format!("found {found} under {masks}"),
-            (Some(found), Counted::Here(None)) => format!("found {found}"),
-            (None, _) => "they could not be counted".into(),
-        };
-        let expected = count(self.expected, "usable GPU");
-        Err(Error::Machine(format!("expected {expected} (--expect-gpus), but {found}")))
+        let Self { expected, found, ref counted } = *self;
+        if found.is_none_or(|found| found < expected) {
+            let counted = counted.clone();
+            return Err(Error::Machine(MachineFault::FewerThanExpected {
+                expected,
+                found,
+                counted,
+            }));
+        }
+        let is_partial = matches!(counted, Counted::HereOnly);
+        Ok(is_partial.then_some("--expect-gpus was checked on this host only"))
     }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::Test;
 use super::ctest::Assignment;
 use super::need::{LocalGpus, Need, NeedOrigin, Supply};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, MachineFault, Result};
 use crate::base::text::count;
 use crate::cli::options::StatedNeed;
 use crate::command::Launcher;
@@ -134,11 +134,8 @@ fn positions(ids: &[&str], visible: usize) -> Result<Vec<usize>> {
                 positions.push(position);
             }
             _ => {
-                return Err(Error::Machine(format!(
-                    "CTest assigned GPU {id:?}, but this test sees {}; write the spec file with \
-                     --resource-spec",
-                    count(visible, "GPU")
-                )));
+                let id = id.to_string();
+                return Err(Error::Machine(MachineFault::BadCtestAssignment { id, visible }));
             }
         }
     }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::base::env::Env;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, MachineFault, Result};
 use crate::base::exit::Exit;
 use crate::base::{console, text};
 use crate::cli::Format;
@@ -125,7 +125,7 @@ pub fn workers(machine: &Machine, env: &Env, options: &Options) -> Result<Exit> 
 
 pub fn resource_spec(machine: &Machine, env: &Env, options: &Options) -> Result<Exit> {
     let count = machine.gpus(env, options.vendor).count();
-    let count = count.ok_or_else(|| Error::Machine("the GPUs could not be counted".into()))?;
+    let count = count.ok_or(Error::Machine(MachineFault::Uncounted))?;
     let slots = options.per_gpu.map_or(1, NonZeroUsize::get);
     let gpus: Vec<_> =
         (0..count).map(|id| json!({ "id": id.to_string(), "slots": slots })).collect();
