@@ -11,11 +11,11 @@ use super::word::base_name;
 use crate::base::env::Env;
 use crate::base::text::join;
 
-type Variables<'a> = BTreeMap<&'a str, &'a str>;
+type RuleVariables<'a> = BTreeMap<&'a str, &'a str>;
 
 impl Command {
     /// The command line with `variables` added where setting them in its environment is not enough.
-    pub fn argv_forwarding(&self, variables: &Variables, env: &Env) -> Vec<OsString> {
+    pub fn argv_forwarding(&self, variables: &RuleVariables, env: &Env) -> Vec<OsString> {
         let mut argv = self.argv.clone();
         if variables.is_empty() {
             return argv;
@@ -32,7 +32,12 @@ impl Command {
         argv
     }
 
-    fn forward_through_launcher(&self, argv: &mut Vec<OsString>, variables: &Variables, env: &Env) {
+    fn forward_through_launcher(
+        &self,
+        argv: &mut Vec<OsString>,
+        variables: &RuleVariables,
+        env: &Env,
+    ) {
         let Forwarding { option_starts, command_starts, .. } = &self.forwarding;
         let (inlet, places) = match self.family() {
             Launcher::OpenMpi if self.extend_env_list(argv, variables, env) => return,
@@ -58,7 +63,12 @@ impl Command {
     }
 
     /// Open MPI 4 refuses `-x` beside `mca_base_env_list`, so if there is such a list we join it.
-    fn extend_env_list(&self, argv: &mut Vec<OsString>, variables: &Variables, env: &Env) -> bool {
+    fn extend_env_list(
+        &self,
+        argv: &mut Vec<OsString>,
+        variables: &RuleVariables,
+        env: &Env,
+    ) -> bool {
         const LIST: &str = "mca_base_env_list";
         let parameters = Parameters::read(self, env);
         let value = |name| parameters.all(name).into_iter().next();
@@ -78,7 +88,7 @@ impl Command {
     }
 
     /// Adds to srun's `--export` list, or to the list that srun would take from its environment.
-    fn extend_export(&self, argv: &mut Vec<OsString>, variables: &Variables) {
+    fn extend_export(&self, argv: &mut Vec<OsString>, variables: &RuleVariables) {
         // srun splits the list at commas and heeds quotes, so such a value goes by name alone.
         let items = variables.iter().map(|(name, value)| match value.contains([',', '"', '\'']) {
             true => name.to_string(),
@@ -120,7 +130,7 @@ impl Command {
     }
 }
 
-fn words_for(inlet: Inlet, variables: &Variables) -> Vec<OsString> {
+fn words_for(inlet: Inlet, variables: &RuleVariables) -> Vec<OsString> {
     let assignments = variables.iter().map(|(name, value)| format!("{name}={value}").into());
     match inlet {
         Inlet::Assignments => assignments.collect(),
@@ -129,7 +139,7 @@ fn words_for(inlet: Inlet, variables: &Variables) -> Vec<OsString> {
     }
 }
 
-fn flux_options(variables: &Variables) -> Vec<OsString> {
+fn flux_options(variables: &RuleVariables) -> Vec<OsString> {
     // flux expands `$NAME`, which can be escaped, and `{{tag}}`, which cannot.
     let rule = |(name, value): (&&str, &&str)| match value.contains("{{") {
         true => name.into(),

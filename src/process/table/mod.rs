@@ -13,22 +13,22 @@ use std::fs;
 use rustix::io::Errno;
 use rustix::process::{Pid, getpid, getppid, test_kill_process};
 
-use process::Entry;
+use process::ProcEntry;
 pub use process::Process;
-use view::View;
+use view::ProcView;
 pub use view::{proc_is_ours, take_warning};
 
 /// Our descendants, parents before children. The walk goes below a process only if `enter` agrees.
 /// Without `/proc`, only our own children are found.
 pub fn descendants(mut enter: impl FnMut(&Process) -> bool) -> Vec<Process> {
-    let Some(view) = View::get() else { return blind::children() };
-    let mut children: HashMap<Entry, Vec<Process>> = HashMap::new();
+    let Some(view) = ProcView::get() else { return blind::children() };
+    let mut children: HashMap<ProcEntry, Vec<Process>> = HashMap::new();
     let folders = fs::read_dir("/proc").into_iter().flatten().flatten();
     let entries = folders.filter_map(|folder| folder.file_name().to_str()?.parse().ok());
     for process in entries.filter_map(Process::read) {
         children.entry(process.parent_entry).or_default().push(process);
     }
-    let mut children_of = |entry: Option<Entry>| {
+    let mut children_of = |entry: Option<ProcEntry>| {
         let children = entry.and_then(|entry| children.remove(&entry));
         children.into_iter().flatten().filter_map(|process| view.translate(process))
     };
@@ -49,19 +49,19 @@ pub fn live_descendants() -> Vec<Process> {
 
 /// Our parent, its parent, and so on. Without `/proc`, only the first is known.
 pub fn ancestors() -> impl Iterator<Item = Pid> {
-    let beyond_parent = |view: View| {
+    let beyond_parent = |view: ProcView| {
         let processes = Process::lineage(view.own_entry()?).skip(2);
         Some(processes.map_while(move |process| Some(view.translate(process)?.pid)))
     };
-    getppid().into_iter().chain(View::get().and_then(beyond_parent).into_iter().flatten())
+    getppid().into_iter().chain(ProcView::get().and_then(beyond_parent).into_iter().flatten())
 }
 
 /// Whether a process descends from us; `None` if it is gone, or `/proc` cannot tell.
 pub fn is_descendant(pid: Pid) -> Option<bool> {
     if proc_is_ours() {
-        let us = Process::read(getpid().as_raw_pid() as Entry)?;
+        let us = Process::read(getpid().as_raw_pid() as ProcEntry)?;
         // What is older than we are cannot descend from us. A line that breaks off tells nothing.
-        let mut line = Process::lineage(pid.as_raw_pid() as Entry);
+        let mut line = Process::lineage(pid.as_raw_pid() as ProcEntry);
         let end = line.find(|one| one.pid == us.pid || one.start_ticks < us.start_ticks)?;
         return Some(end.pid == us.pid && pid != us.pid);
     }
@@ -69,5 +69,5 @@ pub fn is_descendant(pid: Pid) -> Option<bool> {
         return Some(true);
     }
     let is_gone = test_kill_process(pid) == Err(Errno::SRCH);
-    (!is_gone && View::get().is_some()).then_some(false)
+    (!is_gone && ProcView::get().is_some()).then_some(false)
 }

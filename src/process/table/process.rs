@@ -8,7 +8,7 @@ use rustix::process::Pid;
 use rustix::time::{ClockId, clock_gettime};
 
 /// The name of a folder in `/proc`.
-pub(super) type Entry = u32;
+pub(super) type ProcEntry = u32;
 
 /// In place of a state's letter, for a live process that `/proc` does not show.
 pub(super) const UNKNOWN_STATE: char = '?';
@@ -19,8 +19,8 @@ pub struct Process {
     pub group: Option<Pid>,
     /// The program's file name, cut to 15 bytes.
     pub name: String,
-    pub(super) entry: Option<Entry>,
-    pub(super) parent_entry: Entry,
+    pub(super) entry: Option<ProcEntry>,
+    pub(super) parent_entry: ProcEntry,
     pub(super) state: char,
     pub(super) threads: u64,
     pub(super) cpu_ticks: u64,
@@ -29,8 +29,8 @@ pub struct Process {
 }
 
 impl Process {
-    /// Its ids are those of `/proc` until `View::translate` has made them ours.
-    pub(super) fn read(entry: Entry) -> Option<Self> {
+    /// Its ids are those of `/proc` until `ProcView::translate` has made them ours.
+    pub(super) fn read(entry: ProcEntry) -> Option<Self> {
         let stat = fs::read(format!("/proc/{entry}/stat")).ok()?;
         let stat = String::from_utf8_lossy(&stat);
         let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
@@ -43,7 +43,7 @@ impl Process {
             group: Pid::from_raw(field(5) as i32),
             name: name.into(),
             entry: Some(entry),
-            parent_entry: field(4) as Entry,
+            parent_entry: field(4) as ProcEntry,
             state: rest.chars().next()?,
             threads: field(20),
             cpu_ticks: field(14) + field(15),
@@ -53,7 +53,7 @@ impl Process {
     }
 
     /// This process, then its parent, and so on.
-    pub(super) fn lineage(entry: Entry) -> impl Iterator<Item = Self> {
+    pub(super) fn lineage(entry: ProcEntry) -> impl Iterator<Item = Self> {
         std::iter::successors(Self::read(entry), |process| Self::read(process.parent_entry))
     }
 

@@ -6,20 +6,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::{Pid, getpid};
 
-use super::process::{Entry, Process};
+use super::process::{ProcEntry, Process};
 
-static VIEW: OnceLock<Option<View>> = OnceLock::new();
+static VIEW: OnceLock<Option<ProcView>> = OnceLock::new();
 
 /// A `/proc` that has us in it: that of our own namespace, or of one that contains ours.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct View {
+pub(super) struct ProcView {
     /// How many levels our namespace lies below that of `/proc`.
     depth: usize,
 }
 
-const OURS: View = View { depth: 0 };
+const OURS: ProcView = ProcView { depth: 0 };
 
-impl View {
+impl ProcView {
     pub(super) fn get() -> Option<Self> {
         *VIEW.get_or_init(|| {
             let status = fs::read("/proc/self/status").ok()?;
@@ -31,9 +31,9 @@ impl View {
         })
     }
 
-    pub(super) fn own_entry(self) -> Option<Entry> {
+    pub(super) fn own_entry(self) -> Option<ProcEntry> {
         if self == OURS {
-            return Some(getpid().as_raw_pid() as Entry);
+            return Some(getpid().as_raw_pid() as ProcEntry);
         }
         fs::read_link("/proc/self").ok()?.to_str()?.parse().ok()
     }
@@ -58,7 +58,7 @@ fn ids(status: &[u8], key: &str) -> Vec<i32> {
 
 /// Whether `/proc/PID` is the process `PID`, as every debugger assumes.
 pub fn proc_is_ours() -> bool {
-    View::get() == Some(OURS)
+    ProcView::get() == Some(OURS)
 }
 
 /// What is wrong with `/proc`, once, and only after it has been needed.
