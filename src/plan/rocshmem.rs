@@ -1,17 +1,15 @@
 //! Telling rocSHMEM's tests from other projects', to which its conventions must not apply.
 
-use super::Test;
-use crate::command::Launcher;
+use crate::command::{Command, Launcher};
 use crate::probe::build;
 
 /// Where the built-in rules look for the probe.
 const PROBES: [&str; 2] = ["rocshmem_info", "../../tools/rocshmem_info"];
 
 /// Whether there is any sign that the test is rocSHMEM's. The cheapest are tried first.
-pub fn has_sign(test: &Test) -> bool {
-    let command = &test.command;
+pub fn has_sign(name: &str, command: &Command) -> bool {
     command.launcher == Launcher::Slr
-        || ranks_in_name(&test.name()).is_some()
+        || ranks_in_name(name).is_some()
         || command.executable_name().is_some_and(|name| name.contains("rocshmem"))
         || command.env.names_starting("ROCSHMEM_").any(|name| is_setting(&name))
         || build::find(command, &PROBES).is_some()

@@ -71,7 +71,7 @@ impl Test {
 
     /// Whether rocSHMEM's conventions apply to it.
     pub fn is_rocshmems(&self) -> bool {
-        *self.is_rocshmems.get_or_init(|| rocshmem::has_sign(self))
+        *self.is_rocshmems.get_or_init(|| rocshmem::has_sign(&self.name(), &self.command))
     }
 
     /// Which files are this test's.

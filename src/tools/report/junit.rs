@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
-use super::Report;
 use super::entry::{Entry, printable};
+use super::summary::Summary;
 use crate::record::Verdict;
 
 /// How much of a failed test's log is included.
@@ -22,7 +22,7 @@ fn element(verdict: Verdict) -> Option<&'static str> {
     }
 }
 
-pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(report: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let count = |name| report.counts.count(|verdict| element(verdict) == Some(name)).to_string();
     let seconds: f64 = report.tests.iter().map(|test| test.record.duration().as_secs_f64()).sum();
     let totals = [

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::Report;
+use super::summary::Summary;
 use crate::base::text;
 use crate::record::Verdict;
 
@@ -12,7 +12,7 @@ const LONGEST_CELL: usize = 300;
 const MOST_LOGS: usize = 20;
 const LOG_LIMIT: u64 = 2 << 10;
 
-pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(report: &Summary, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "## {}\n\n{}", report.counts, report.when())?;
     for section in report.sections() {
         writeln!(

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 
-use super::Report;
+use super::summary::Summary;
 use crate::base::console;
 use crate::record::Verdict;
 
@@ -70,7 +70,7 @@ impl Lanes {
     }
 }
 
-pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(report: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let origin = report.span.as_ref().map_or(SystemTime::UNIX_EPOCH, |span| span.from.0);
     let mut ran: Vec<_> = report.tests.iter().filter(|test| test.record.attempts > 0).collect();
     ran.sort_by_key(|test| test.record.started);

@@ -1,0 +1,21 @@
+//! The report as plain text.
+
+use std::io::{self, Write};
+
+use super::summary::Summary;
+use crate::base::text;
+
+pub fn write(report: &Summary, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "{}\n{}", report.counts, report.when())?;
+    for mut section in report.sections() {
+        section.rows.iter_mut().flatten().for_each(|cell| *cell = text::excerpt(cell, usize::MAX));
+        write!(
+            out,
+            "\n{} ({}):\n{}",
+            section.title,
+            section.columns.join(", ").to_lowercase(),
+            text::table(&section.rows)
+        )?;
+    }
+    Ok(())
+}
