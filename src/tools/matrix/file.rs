@@ -20,7 +20,7 @@ pub struct Matrix {
     #[serde(deserialize_with = "items")]
     pub debug_env: Vec<String>,
     pub kinds: BTreeMap<String, Kind>,
-    pub tests: Vec<Entry>,
+    pub tests: Vec<MatrixEntry>,
     /// RCCL's CI gates on these. Here every failure counts, so the names are only checked.
     #[serde(deserialize_with = "items")]
     gating_tests: Vec<String>,
@@ -28,7 +28,7 @@ pub struct Matrix {
 
 #[derive(Default, Deserialize)]
 #[serde(default, expecting = "a test: an object with `name`, `kind` and `bin`")]
-pub struct Entry {
+pub struct MatrixEntry {
     pub name: String,
     pub kind: String,
     pub bin: String,

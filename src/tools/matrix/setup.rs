@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
-use super::file::{Entry, Kind, Matrix, Scalar};
+use super::file::{Kind, Matrix, MatrixEntry, Scalar};
 use super::template::Values;
 use crate::base::env::{Env, is_executable};
 use crate::base::error::{Error, Result, did_you_mean};
@@ -91,7 +91,7 @@ impl<'a> Setup<'a> {
         &self.options
     }
 
-    pub fn prepare(&self, entry: &Entry) -> Result<Prepared> {
+    pub fn prepare(&self, entry: &MatrixEntry) -> Result<Prepared> {
         let mut options = self.options.clone();
         let kind = self.matrix.kinds.get(&entry.kind).ok_or_else(|| {
             let hint = did_you_mean(&entry.kind, self.matrix.kinds.keys().map(String::as_str));
@@ -127,7 +127,7 @@ impl<'a> Setup<'a> {
     /// The entry's command and the file that it needs.
     fn command(
         &self,
-        entry: &Entry,
+        entry: &MatrixEntry,
         kind: &Kind,
         options: &mut Options,
     ) -> Result<(Vec<OsString>, Option<String>), String> {
@@ -151,7 +151,7 @@ impl<'a> Setup<'a> {
         }
     }
 
-    fn values(&self, entry: &Entry) -> Values<'static> {
+    fn values(&self, entry: &MatrixEntry) -> Values<'static> {
         let debug = self.debug_folder.iter().flat_map(|folder| {
             self.matrix
                 .debug_env

@@ -13,7 +13,7 @@ use crate::record::{self, OwnLog, Record, Verdict};
 const LEAD_IN: u64 = 256;
 
 #[derive(Serialize)]
-pub struct Entry {
+pub struct ReportEntry {
     #[serde(flatten)]
     pub record: Record,
     /// The name, and what tells the test from others of that name.
@@ -26,7 +26,7 @@ pub struct Entry {
     pub stem: String,
 }
 
-impl Entry {
+impl ReportEntry {
     pub fn new(mut record: Record, place: Rc<Path>, stem: String) -> Self {
         if record.verdict == Verdict::Running {
             record.reason = Some("it was killed, or has not ended yet".into());

@@ -5,7 +5,7 @@ use std::fs::TryLockError;
 use std::path::Path;
 use std::time::SystemTime;
 
-use super::entry::Entry;
+use super::entry::ReportEntry;
 use super::{search, titles};
 use crate::base::error::Result;
 use crate::base::text;
@@ -14,7 +14,7 @@ use crate::record::{self, Moment, Record, Verdict};
 use crate::tools::list;
 
 /// The tests in the order of their names, and how many `--since` left out.
-pub fn tests(folder: &Path, call: &Invocation) -> Result<(Vec<Entry>, usize)> {
+pub fn tests(folder: &Path, call: &Invocation) -> Result<(Vec<ReportEntry>, usize)> {
     let mut tests = search::records_under(folder)?;
     drop_replaced(&mut tests);
     let all = tests.len();
@@ -24,10 +24,10 @@ pub fn tests(folder: &Path, call: &Invocation) -> Result<(Vec<Entry>, usize)> {
     let left_out = all - tests.len();
     if let Some(list) = &call.tests {
         let missing = missing(&tests, list, call)?.into_iter();
-        tests.extend(missing.map(|record| Entry::new(record, folder.into(), String::new())));
+        tests.extend(missing.map(|record| ReportEntry::new(record, folder.into(), String::new())));
     }
     // Entries are large, and this way each is moved once.
-    tests.sort_by_cached_key(|Entry { record, place, .. }| {
+    tests.sort_by_cached_key(|ReportEntry { record, place, .. }| {
         (record.name.clone(), record.rank, place.clone(), record.started)
     });
     titles::tell_apart(&mut tests, folder);
@@ -36,8 +36,8 @@ pub fn tests(folder: &Path, call: &Invocation) -> Result<(Vec<Entry>, usize)> {
 
 /// A rerun overwrites one record of its test. It replaces the others too: those of runs that once
 /// overlapped, and those that it may not write to.
-fn drop_replaced(tests: &mut Vec<Entry>) {
-    let may_have_second = |test: &Entry| test.record.variant.is_some() || is_copy(test);
+fn drop_replaced(tests: &mut Vec<ReportEntry>) {
+    let may_have_second = |test: &ReportEntry| test.record.variant.is_some() || is_copy(test);
     if !tests.iter().any(may_have_second) {
         return;
     }
@@ -56,11 +56,11 @@ fn drop_replaced(tests: &mut Vec<Entry>) {
     });
 }
 
-fn is_copy(test: &Entry) -> bool {
+fn is_copy(test: &ReportEntry) -> bool {
     record::without_copy_number(&test.stem) != test.stem
 }
 
-fn replaces_until(test: &Entry) -> Option<Moment> {
+fn replaces_until(test: &ReportEntry) -> Option<Moment> {
     match &test.record {
         record if record.verdict == Verdict::Damaged => None,
         record if record.is_of_first_release() => record.started.filter(|_| !is_copy(test)),
@@ -69,7 +69,7 @@ fn replaces_until(test: &Entry) -> Option<Moment> {
 }
 
 /// The same for all records of a test. It is made of file names, which a damaged record has too.
-fn identity(Entry { record, place, stem, .. }: &Entry) -> (std::rc::Rc<Path>, String) {
+fn identity(ReportEntry { record, place, stem, .. }: &ReportEntry) -> (std::rc::Rc<Path>, String) {
     let stem = match &record.variant {
         Some(variant) => record::variant_stem(&record.name, variant, record.rank),
         None => record::without_copy_number(stem).into(),
@@ -78,16 +78,16 @@ fn identity(Entry { record, place, stem, .. }: &Entry) -> (std::rc::Rc<Path>, St
 }
 
 /// Whether its run is still going, and so holds the record's lock.
-fn is_live(test: &Entry) -> bool {
+fn is_live(test: &ReportEntry) -> bool {
     matches!(test.record.verdict, Verdict::Running | Verdict::Damaged)
         && record::open_unfollowed(&test.record_path(), false)
             .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
 /// A record for each test in `list` that has none.
-fn missing(tests: &[Entry], list: &Path, call: &Invocation) -> Result<Vec<Record>> {
+fn missing(tests: &[ReportEntry], list: &Path, call: &Invocation) -> Result<Vec<Record>> {
     let mut recorded: HashMap<&str, Vec<&Record>> = HashMap::new();
-    for Entry { record, .. } in tests {
+    for ReportEntry { record, .. } in tests {
         recorded.entry(&record.name).or_default().push(record);
     }
     let mut missing = Vec::new();

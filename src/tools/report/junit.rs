@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
-use super::entry::{Entry, printable};
+use super::entry::{ReportEntry, printable};
 use super::summary::Summary;
 use crate::record::Verdict;
 
@@ -59,7 +59,7 @@ pub fn write(report: &Summary, out: &mut dyn Write) -> io::Result<()> {
     writeln!(xml.into_inner())
 }
 
-fn write_case(test: &Entry, xml: &mut Writer<&mut dyn Write>) -> io::Result<()> {
+fn write_case(test: &ReportEntry, xml: &mut Writer<&mut dyn Write>) -> io::Result<()> {
     let record = &test.record;
     let (name, time) = (printable(&test.title), format!("{:.3}", record.duration().as_secs_f64()));
     let case = xml.create_element("testcase").with_attributes([

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, StatVfsMountFlags, openat};
 use rustix::io::Errno;
 
-use super::entry::Entry;
+use super::entry::ReportEntry;
 use crate::base::console;
 use crate::base::error::{Error, Result};
 use crate::record::{self, Folder, Moment, Record, Verdict};
@@ -21,11 +21,11 @@ const FIRST_READ: usize = 64 << 10;
 const UNFOLLOWED: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 
 struct Search {
-    found: Vec<Entry>,
+    found: Vec<ReportEntry>,
     buffer: Vec<u8>,
 }
 
-pub fn records_under(root: &Path) -> Result<Vec<Entry>> {
+pub fn records_under(root: &Path) -> Result<Vec<ReportEntry>> {
     let mut search = Search { found: Vec::new(), buffer: vec![0; FIRST_READ] };
     // The user named this folder, so it may be a link.
     let opened = rustix::fs::open(root, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
@@ -48,7 +48,7 @@ impl Search {
                 let stem = String::from_utf8_lossy(stem).into_owned();
                 let file = || path.join(OsStr::from_bytes(name.to_bytes()));
                 let record = record.unwrap_or_else(|cause| damaged(&file(), &stem, &cause));
-                self.found.push(Entry::new(record, path.clone(), stem));
+                self.found.push(ReportEntry::new(record, path.clone(), stem));
                 has_records = true;
             }
             let may_be_folder = matches!(item.file_type(), FileType::Directory | FileType::Unknown);
@@ -66,7 +66,7 @@ impl Search {
 
     fn add_damaged_folder(&mut self, path: &Path, cause: &Error) {
         let record = damaged(path, &path.to_string_lossy(), cause);
-        self.found.push(Entry::new(record, path.into(), String::new()));
+        self.found.push(ReportEntry::new(record, path.into(), String::new()));
     }
 
     fn enter(&mut self, parent: BorrowedFd, name: &Path, path: &Path) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::entry::Entry;
+use super::entry::ReportEntry;
 use crate::base::text;
 use crate::record::{Moment, Tally, Verdict};
 
@@ -19,7 +19,7 @@ pub struct Summary {
     pub span: Option<Span>,
     /// Older than `--since`.
     pub left_out: usize,
-    pub tests: Vec<Entry>,
+    pub tests: Vec<ReportEntry>,
 }
 
 #[derive(Serialize)]
@@ -49,7 +49,7 @@ impl Summary {
         line
     }
 
-    pub fn tests_with(&self, is_wanted: fn(Verdict) -> bool) -> impl Iterator<Item = &Entry> {
+    pub fn tests_with(&self, is_wanted: fn(Verdict) -> bool) -> impl Iterator<Item = &ReportEntry> {
         self.tests.iter().filter(move |test| is_wanted(test.record.verdict))
     }
 
@@ -61,7 +61,7 @@ impl Summary {
     }
 
     fn failures(&self) -> Section {
-        let row = |test: &Entry| {
+        let row = |test: &ReportEntry| {
             let log = test.record.log.as_ref().map(|log| format!("; see {log}"));
             let cause = test.explanation() + &log.unwrap_or_default();
             [test.record.verdict.to_string(), test.title.clone(), cause]
@@ -94,7 +94,7 @@ impl Summary {
     }
 
     fn flaky(&self) -> Section {
-        let row = |test: &Entry| {
+        let row = |test: &ReportEntry| {
             let log = test.failed_log().unwrap_or_default();
             [test.record.attempts.to_string(), test.title.clone(), log.display().to_string()]
         };
@@ -106,7 +106,7 @@ impl Summary {
     }
 
     fn stale_skips(&self) -> Section {
-        let row = |test: &Entry| {
+        let row = |test: &ReportEntry| {
             let rule = test.record.ignored_skip.clone()?;
             Some([test.record.verdict.to_string(), test.title.clone(), rule])
         };
@@ -119,10 +119,10 @@ impl Summary {
 
     fn slowest(&self) -> Section {
         let was_timed =
-            |test: &&Entry| test.record.attempts > 0 && test.record.duration_s.is_some();
+            |test: &&ReportEntry| test.record.attempts > 0 && test.record.duration_s.is_some();
         let mut timed: Vec<_> = self.tests.iter().filter(was_timed).collect();
         timed.sort_by_cached_key(|test| Reverse(test.record.duration()));
-        let row = |test: &Entry| {
+        let row = |test: &ReportEntry| {
             let time = format!("{:.2}s", test.record.duration().as_secs_f64());
             [time, test.title.clone(), test.record.verdict.to_string()]
         };

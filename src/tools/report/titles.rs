@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::entry::Entry;
+use super::entry::ReportEntry;
 use crate::base::text;
 
 /// A longer command is cut down to the words in which it differs from the others.
 const LONGEST_WHOLE_COMMAND: usize = 80;
 
 /// `tests` are sorted by name and rank.
-pub fn tell_apart(tests: &mut [Entry], root: &Path) {
+pub fn tell_apart(tests: &mut [ReportEntry], root: &Path) {
     let groups = tests.chunk_by_mut(|a, b| a.title == b.title).filter(|group| group.len() > 1);
     for namesakes in groups {
         let mut notes = vec![Vec::new(); namesakes.len()];
@@ -28,14 +28,14 @@ pub fn tell_apart(tests: &mut [Entry], root: &Path) {
 }
 
 /// The ways in which the tests may differ, the most telling first, with a note for each test.
-fn aspects(tests: &[Entry], root: &Path) -> [Vec<Option<String>>; 6] {
-    let of_each = |note: &dyn Fn(&Entry) -> Option<String>| tests.iter().map(note).collect();
+fn aspects(tests: &[ReportEntry], root: &Path) -> [Vec<Option<String>>; 6] {
+    let of_each = |note: &dyn Fn(&ReportEntry) -> Option<String>| tests.iter().map(note).collect();
     // Runs under one given name are of one test, whatever their commands.
     let has_unnamed = tests.iter().any(|test| test.record.variant.is_some());
-    let if_unnamed = |note: &dyn Fn(&Entry) -> Option<String>| {
+    let if_unnamed = |note: &dyn Fn(&ReportEntry) -> Option<String>| {
         of_each(&|test| if has_unnamed { note(test) } else { None })
     };
-    let place = |test: &Entry| {
+    let place = |test: &ReportEntry| {
         let place = test.place.strip_prefix(root).unwrap_or(&test.place);
         let place = if place.as_os_str().is_empty() { Path::new(".") } else { place };
         Some(format!("in {}", place.display()))
@@ -52,7 +52,7 @@ fn aspects(tests: &[Entry], root: &Path) -> [Vec<Option<String>>; 6] {
 }
 
 /// How many words all the commands have in common at their start, and at their end.
-fn shared_ends(tests: &[Entry]) -> (usize, usize) {
+fn shared_ends(tests: &[ReportEntry]) -> (usize, usize) {
     let first = &tests[0].record.command;
     let (mut start, mut end) = (first.len(), first.len());
     for command in tests.iter().map(|test| &test.record.command) {
