@@ -64,9 +64,9 @@ impl Test {
     }
 
     pub fn ranks(&self) -> Option<usize> {
-        let alone = (self.command.launcher == Launcher::None).then_some(1);
-        let stated = self.command.ranks.or(self.rank.map(|rank| rank.size));
-        stated.or_else(|| ranks_in_name(&self.name())).or(alone)
+        let is_alone = self.command.launcher == Launcher::None && self.rank.is_none();
+        let stated = self.command.ranks.or(self.rank.and_then(|rank| rank.exact_size));
+        stated.or_else(|| ranks_in_name(&self.name())).or(is_alone.then_some(1))
     }
 
     /// Whether rocSHMEM's conventions apply to it.

@@ -110,6 +110,15 @@ fn only_a_launchers_own_variables_make_a_rank() {
     }
 }
 
+#[test]
+fn a_rank_records_only_a_size_that_its_launcher_states() {
+    let sandbox = Sandbox::new();
+    sandbox.run("PALS_RANKID=2 cray true").exits(0);
+    assert!(sandbox.record("cray.rank2")["ranks"].is_null());
+    sandbox.run("FLUX_TASK_RANK=2 FLUX_JOB_SIZE=8 flux true").exits(0);
+    assert_eq!(sandbox.record("flux.rank2")["ranks"], 8);
+}
+
 /// Builds programs that fail to start, each in its own way.
 const BUILD_UNLOADABLE: &str = r#"
     set -e
