@@ -122,6 +122,11 @@ impl Launcher {
         matches!(self, Self::OpenMpi | Self::Hydra | Self::Mpi | Self::Pals)
     }
 
+    /// Whether it hands the program to Python, so that the file needs no run bit.
+    pub fn runs_python_scripts(self) -> bool {
+        matches!(self, Self::Torchrun | Self::Deepspeed | Self::Accelerate)
+    }
+
     /// Whether a lone `:` begins another part of the job.
     pub(super) fn has_parts(self) -> bool {
         self.is_mpirun() || matches!(self, Self::Srun | Self::Aprun)

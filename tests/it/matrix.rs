@@ -136,3 +136,16 @@ fn a_file_of_another_shape_and_a_stale_gating_name_are_refused() {
     sandbox = with_matrix(sandbox, json!({ "tests": [entry], "gating_tests": ["ring-d3"] }));
     sandbox.run("--matrix matrix.json").exits(0);
 }
+
+#[test]
+fn a_script_needs_no_run_bit_under_pythons_launchers() {
+    for launcher in ["./torchrun", "./deepspeed", "./accelerate launch"] {
+        let kind = json!({ "file": "./train.py", "command": format!("{launcher} {{file}}") });
+        let matrix =
+            json!({ "kinds": { "script": kind }, "tests": [{ "name": "t", "kind": "script" }] });
+        let sandbox = with_matrix(Sandbox::new(), matrix);
+        sandbox.script(launcher.trim_end_matches(" launch"), "echo started");
+        sandbox.write("train.py", "");
+        sandbox.run("--matrix matrix.json").exits(0).prints("started");
+    }
+}

@@ -116,7 +116,7 @@ impl<'a> Setup<'a> {
                 .command
                 .executable_file()
                 .is_some_and(|program| program == file && !is_executable(&program))
-                && test.command.launcher != crate::command::Launcher::Torchrun
+                && !test.command.launcher.runs_python_scripts()
             {
                 fault = Some(format!("{file} is not executable"));
             }
