@@ -2,7 +2,7 @@
 
 A block with a file name after its language is written to that file. `cmake` blocks add up to a
 project, which is built. In a `console` block, each `$` line must print the lines under it, in which
-`...`, pids and times stand for anything; with no lines under it, it must succeed. `sh`
+`...`, pids and times stand for anything. It must exit 0, or as its comment `# exits N` says. `sh`
 blocks are left out: `test_install.py` runs the one that installs, and the others run these tests
 or the benchmark.
 """
@@ -46,7 +46,8 @@ def as_regex(line):
 def run_console(block):
     for command, expected in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE):
         done = shell(command)
-        assert expected or done.returncode == 0, done.stdout
+        stated = re.search(r"# exits (\d+)$", command)
+        assert done.returncode == (int(stated[1]) if stated else 0), (command, done.stdout)
         lines = iter(done.stdout.splitlines())
         for wanted in expected.splitlines():
             assert any(re.fullmatch(as_regex(wanted), line) for line in lines), (
@@ -87,4 +88,4 @@ def test_samples_and_links(project, page):
         elif language == "console":
             run_console(block)
         else:
-            assert name or language == "sh", f"nothing runs this block:\n{block}"
+            assert name or language in ("sh", "text"), f"nothing runs this block:\n{block}"

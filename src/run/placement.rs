@@ -42,7 +42,9 @@ impl Placement {
             if test.command.may_be_open_mpi()
                 && placement.lease.as_ref().is_some_and(Lease::has_neighbours)
             {
-                placement.keep_apart(test.command.separation(&test.env));
+                let mut env = test.env.clone();
+                plan.set_env.iter().for_each(|(name, value)| env.set(name, value));
+                placement.keep_apart(test.command.separation(&env));
             }
         }
         placement.set(plan.set_env.iter().map(|(name, value)| (*name, (*value).into())));

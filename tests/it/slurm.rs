@@ -93,7 +93,7 @@ fn fit_steps_and_ranks_under_real_slurm() {
     )
     .prints_just("a,b");
     // With ALL, the caller's value beats the listed one, for Slurm and for us.
-    allocated("TEST=gda rankshim put_n1_w1_z1 srun -n 1 --export=ALL,TEST=ro printenv TEST")
+    allocated("ROCSHMEM_BACKEND=gda rankshim t srun -n 1 --export=ALL,ROCSHMEM_BACKEND=ro printenv ROCSHMEM_BACKEND")
         .prints_just("gda")
         .says("Backend: gda");
     allocated("rankshim t srun -n 64 true").exits(1).says("the launcher refused the job");
