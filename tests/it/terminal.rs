@@ -172,7 +172,15 @@ fn modes_set_through_stdout_reach_the_keyboard_and_outlast_ctrl_z() {
     let mut terminal = Terminal::open(&sandbox);
     terminal.answers("rankshim t ./key\n", "Test: t");
     await_that("the test's modes", || !terminal.has_mode(LocalModes::ICANON));
+    // Until the reader itself has stopped, it could take a key that is meant for the shell.
+    let reader_is = |state: &str| {
+        let mut readers =
+            sandbox.survivors().into_iter().filter(|(_, words)| words.starts_with("head"));
+        readers.any(|(pid, _)| sandbox.read(format!("/proc/{pid}/stat")).contains(state))
+    };
+    await_that("the reader", || reader_is(") S "));
     terminal.answers("\x1a", "Stopped");
+    await_that("the reader to stop", || reader_is(") T "));
     terminal.answers("sleep 0.5; echo sl''ept\n", "slept");
     assert!(terminal.has_mode(LocalModes::ICANON));
     terminal.answers("fg\n", "./key");
