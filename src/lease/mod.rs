@@ -103,7 +103,7 @@ impl Lease {
         env: &Env,
         signals: &Signals,
     ) -> Result<Vec<usize>, LeaseError> {
-        let is_proc_ours = table::proc_is_ours();
+        let is_proc_ours = table::proc_shows_our_id();
         if !is_proc_ours {
             self.me = holders::random_mark();
         }

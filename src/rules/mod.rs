@@ -1,6 +1,7 @@
 //! Rules files: what they hold, and loading one with all that it includes.
 
 pub(crate) mod backend;
+mod built_in;
 pub(crate) mod condition;
 mod entry;
 pub mod glob;
@@ -19,8 +20,6 @@ pub use origin::Origin;
 pub use parse::parse;
 pub use rule::{Actions, Rule, RulesFile};
 
-const BUILT_IN_NAME: &str = "rocshmem";
-const BUILT_IN: &str = include_str!("../../rules/rocshmem.toml");
 const DEEPEST_INCLUDE: usize = 8;
 
 pub(crate) struct Rules {
@@ -33,24 +32,11 @@ impl Rules {
         let mut loader = Loader::default();
         match path {
             Some(path) => loader.add_file(path, None)?,
-            None => loader.add_built_in()?,
+            None => loader.add_built_in(),
         }
-        let backend = match loader.backend {
-            Some(table) => table,
-            None => {
-                let (preamble, _rules) = BUILT_IN.split_once("[[rule]]").unwrap_or_default();
-                parse_built_in(preamble)?.backend.unwrap_or_default()
-            }
-        };
+        let backend = loader.backend.or_else(|| built_in::file().backend).unwrap_or_default();
         Ok(Self { backend, rules: loader.rules })
     }
-}
-
-fn parse_built_in(text: &str) -> Result<RulesFile> {
-    let mut file = parse(text, Path::new(BUILT_IN_NAME))?;
-    file.backend.iter_mut().for_each(|table| table.is_built_in = true);
-    file.rules.iter_mut().for_each(|rule| rule.is_built_in = true);
-    Ok(file)
 }
 
 #[derive(Default)]
@@ -65,11 +51,10 @@ struct Loader {
 }
 
 impl Loader {
-    fn add_built_in(&mut self) -> Result<()> {
+    fn add_built_in(&mut self) {
         if !std::mem::replace(&mut self.has_built_in, true) {
-            self.add(parse_built_in(BUILT_IN)?);
+            self.add(built_in::file());
         }
-        Ok(())
     }
 
     fn add_file(&mut self, path: &Path, included_at: Option<&Origin>) -> Result<()> {
@@ -95,7 +80,7 @@ impl Loader {
         self.open.push(identity);
         for (name, origin) in &file.includes {
             match name.as_str() {
-                BUILT_IN_NAME => self.add_built_in()?,
+                built_in::NAME => self.add_built_in(),
                 _ => self.add_file(&path.with_file_name("").join(name), Some(origin))?,
             }
         }

@@ -160,3 +160,24 @@ fn includes_nest_eight_deep() {
     sandbox.run("--rules 1.toml t true").exits(125);
     sandbox.run("--rules 0.toml t true").exits(2).says("limit of 8 deep");
 }
+
+#[test]
+fn the_built_in_rules_are_what_the_parser_makes_of_their_file() {
+    let sandbox = Sandbox::new();
+    let file = format!("{}/rules/rocshmem.toml", crate::support::PROJECT);
+    let text = std::fs::read_to_string(&file).unwrap();
+    let globs = text.split('"').filter_map(|string| string.strip_suffix('*'));
+    sandbox.write("names", globs.map(|start| format!("{start}n2_w1_z1\n")).collect::<String>());
+    sandbox.script("suite/test", "");
+    sandbox.script("suite/rocshmem_info", "echo USE_GDA : ON");
+    for variable in ["A=b", "TEST=ro", "ROCSHMEM_BACKEND=ipc", "ROCSHMEM_BACKEND_TYPE=ro"] {
+        let explain = |rules: &str| {
+            let line =
+                format!("{variable} {rules} --explain --format json --tests names -- suite/test");
+            sandbox.run(&line).exits(0).out
+        };
+        let built_in = explain("");
+        assert!(built_in.lines().count() > 30);
+        assert_eq!(built_in, explain(&format!("--rules {file}")).replace(&file, "rocshmem"));
+    }
+}

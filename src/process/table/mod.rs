@@ -16,7 +16,7 @@ use rustix::process::{Pid, getpid, getppid, test_kill_process};
 use process::ProcEntry;
 pub use process::Process;
 use view::ProcView;
-pub use view::{proc_is_ours, take_warning};
+pub use view::{proc_is_ours, proc_shows_our_id, take_warning};
 
 /// Our descendants, parents before children. The walk goes below a process only if `enter` agrees.
 /// Without `/proc`, only our own children are found.

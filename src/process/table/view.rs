@@ -73,3 +73,8 @@ pub fn take_warning() -> Option<&'static str> {
     };
     (!IS_TAKEN.swap(true, Ordering::Relaxed)).then_some(warning)
 }
+
+/// As `proc_is_ours`, but cheaper, and wrong only if two namespaces give us one id.
+pub fn proc_shows_our_id() -> bool {
+    fs::read_link("/proc/self").is_ok_and(|entry| entry == getpid().to_string())
+}
