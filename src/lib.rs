@@ -12,7 +12,9 @@ pub mod machine;
 mod plan;
 mod probe;
 mod process;
+mod rank;
 pub mod record;
+mod roster;
 pub mod rules;
 mod run;
 mod supervise;
@@ -29,8 +31,15 @@ use plan::{Site, Test};
 
 /// Runs the command line of this process and ends the process.
 pub fn main() -> ! {
-    process::prepare();
-    let exit = cli::parse(std::env::args_os().skip(1)).and_then(dispatch);
+    let words: Vec<_> = std::env::args_os().skip(1).collect();
+    let exit = match words.split_first() {
+        // A watcher leaves its signals and descriptors as they are, for the rank to inherit.
+        Some((flag, rest)) if flag == roster::Brief::FLAG => rank::watch(rest),
+        _ => {
+            process::prepare();
+            cli::parse(words).and_then(dispatch)
+        }
+    };
     exit.unwrap_or_else(|error| {
         console::note(error);
         Exit::ERROR

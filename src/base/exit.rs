@@ -1,6 +1,6 @@
 //! The exit-code table, and leaving by it.
 
-use rustix::process::DumpableBehavior;
+use rustix::process::{DumpableBehavior, WaitStatus};
 use serde::{Deserialize, Serialize};
 
 use crate::base::sys::{self, Disposition, SignalSet};
@@ -20,6 +20,20 @@ impl Exit {
     pub const CANNOT_RUN: Self = Self::Code(126);
     pub const NOT_FOUND: Self = Self::Code(127);
     pub const DEFAULT_SKIP_CODE: u8 = 125;
+
+    /// `None` if the process has only stopped or gone on.
+    pub fn of(status: WaitStatus) -> Option<Self> {
+        let code = status.exit_status().map(|code| Self::Code(code as u8));
+        code.or(status.terminating_signal().map(Self::Signal))
+    }
+
+    /// As a record has it: one of the two.
+    pub fn code_and_signal(self) -> (Option<u8>, Option<i32>) {
+        match self {
+            Self::Code(code) => (Some(code), None),
+            Self::Signal(signal) => (None, Some(signal)),
+        }
+    }
 
     pub fn success_if(success: bool) -> Self {
         if success { Self::SUCCESS } else { Self::FAILURE }

@@ -60,6 +60,14 @@ impl SignalSet {
         }
     }
 
+    /// SIGKILL and SIGSTOP are in it, but can be neither blocked nor read.
+    pub fn all() -> Self {
+        let mut set = Self::of([]);
+        // SAFETY: the pointer is to an initialised set.
+        unsafe { libc::sigfillset(&mut set.0) };
+        set
+    }
+
     fn apply(&self, how: c_int) -> Self {
         let mut before = Self::of([]);
         // SAFETY: both pointers are to initialised sets.
@@ -170,20 +178,25 @@ pub fn interrupt_after<T>(limit: Duration, call: impl FnOnce() -> T) -> T {
 }
 
 pub struct Spawn<'a> {
+    /// Looked for on PATH unless it has a slash.
+    pub file: &'a OsStr,
     pub argv: &'a [OsString],
     /// What to put in place of descriptors 0, 1 and 2.
     pub streams: [Option<BorrowedFd<'a>>; 3],
     pub group: Option<Pid>,
     pub mask: SignalSet,
+    /// What it is sent should this process die first.
+    pub orphan_signal: Signal,
 }
 
-/// Starts a program as a shell would, and has it sent SIGTERM should this process die first.
+/// Starts a program as a shell would.
 ///
 /// `posix_spawn` will not do: glibc's leaves two signals ignored in the child, refuses a script
 /// without `#!`, and spends over a hundred system calls on resetting handlers.
 pub fn spawn(spawn: &Spawn) -> io::Result<Pid> {
     struct Shared<'a> {
         spawn: &'a Spawn<'a>,
+        file: CString,
         argv: Vec<*const c_char>,
         error: Option<io::Error>,
     }
@@ -201,9 +214,10 @@ pub fn spawn(spawn: &Spawn) -> io::Result<Pid> {
             if let Some(group) = shared.spawn.group {
                 let _ = rustix::process::setpgid(None, Some(group));
             }
-            let _ = rustix::process::set_parent_process_death_signal(Some(Signal::TERM));
+            let _ =
+                rustix::process::set_parent_process_death_signal(Some(shared.spawn.orphan_signal));
             shared.spawn.mask.restore();
-            libc::execvp(shared.argv[0], shared.argv.as_ptr());
+            libc::execvp(shared.file.as_ptr(), shared.argv.as_ptr());
             shared.error = Some(io::Error::last_os_error());
             libc::_exit(127)
         }
@@ -212,7 +226,8 @@ pub fn spawn(spawn: &Spawn) -> io::Result<Pid> {
     let words = spawn.argv.iter().map(|word| CString::new(word.as_bytes()));
     let words = words.collect::<Result<Vec<_>, _>>()?;
     let argv = words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect();
-    let mut shared = Shared { spawn, argv, error: None };
+    let mut shared =
+        Shared { spawn, file: CString::new(spawn.file.as_bytes())?, argv, error: None };
     // `execvp` keeps a path on the stack and, for a script, a copy of `argv`.
     let mut stack = Vec::<MaybeUninit<u128>>::with_capacity(4096 + words.len());
     // SAFETY: the stack is aligned and unused, and like `shared` it outlives the child's use of

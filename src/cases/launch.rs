@@ -95,6 +95,7 @@ impl<'a> WarmLaunch<'a> {
             session_folder: placement.session_folder(),
             files,
             log_heading: None,
+            roster: None,
             is_interactive: false,
         };
         let arrivals = epoll::create(epoll::CreateFlags::CLOEXEC)?;

@@ -27,6 +27,9 @@ pub struct Settings {
     pub keep_children: Option<bool>,
     pub skip_on_exit: Option<NonZeroU8>,
     pub need: Option<StatedNeed>,
+    pub watch_ranks: Option<bool>,
+    pub rank_logs: Option<bool>,
+    pub crash_stacks: Option<bool>,
 }
 
 impl Settings {
@@ -37,6 +40,9 @@ impl Settings {
             keep_children: self.keep_children.or(weaker.keep_children),
             skip_on_exit: self.skip_on_exit.or(weaker.skip_on_exit),
             need: self.need.or(weaker.need),
+            watch_ranks: self.watch_ranks.or(weaker.watch_ranks),
+            rank_logs: self.rank_logs.or(weaker.rank_logs),
+            crash_stacks: self.crash_stacks.or(weaker.crash_stacks),
         }
     }
 }
@@ -92,7 +98,7 @@ const ANY_COUNT: &str = "a whole number";
 const POSITIVE: &str = "a whole number above 0";
 
 #[rustfmt::skip]
-pub static SPECS: [Spec; 18] = {
+pub static SPECS: [Spec; 21] = {
     use StatedNeed::{Exactly, RanksPerGpu};
     use Target::{Setting, Switch, Value};
     [
@@ -106,6 +112,9 @@ pub static SPECS: [Spec; 18] = {
         spec("kill-after", &["RANKSHIM_KILL_AFTER"], Value(|o, v| put(&mut o.kill_after, time(v)))),
         spec("retries", &["RANKSHIM_RETRIES"], Setting("retries", |s, v| put(&mut s.retries, parse(v, ANY_COUNT).map(Some)))),
         spec("keep-children", &["RANKSHIM_KEEP_CHILDREN"], Switch(|o, on| o.from_flags.keep_children = Some(on))),
+        spec("no-watch-ranks", &["RANKSHIM_NO_WATCH_RANKS"], Switch(|o, on| o.from_flags.watch_ranks = Some(!on))),
+        spec("rank-logs", &["RANKSHIM_RANK_LOGS"], Switch(|o, on| o.from_flags.rank_logs = Some(on))),
+        spec("crash-stacks", &["RANKSHIM_CRASH_STACKS"], Switch(|o, on| o.from_flags.crash_stacks = Some(on))),
         spec("skip-code", &["RANKSHIM_SKIP_CODE"], Value(|o, v| put(&mut o.skip_code, parse(v, "an exit code from 0 to 255")))),
         spec("skip-on-exit", &["RANKSHIM_SKIP_ON_EXIT"], Setting("skip_on_exit", |s, v| put(&mut s.skip_on_exit, parse(v, "an exit code from 1 to 255").map(Some)))),
         spec("ranks-per-gpu", &["RANKSHIM_RANKS_PER_GPU"], Setting("ranks_per_gpu", |s, v| put(&mut s.need, parse(v, POSITIVE).map(RanksPerGpu).map(Some)))),

@@ -134,6 +134,11 @@ impl Command {
             .or_else(|| self.never_ran(&output.others, code).map(Complaint::Refused))
     }
 
+    /// The cause, if a rank that exited with `code` could not even load or start its program.
+    pub fn never_ran_in(&self, output: &[u8], code: u8) -> Option<String> {
+        self.never_ran(&Output::new(&String::from_utf8_lossy(output), self.launcher).others, code)
+    }
+
     fn launcher_complaint(&self, text: &str, output: &Output, code: u8) -> Option<Complaint> {
         if !self.launcher.is_external() {
             return None;

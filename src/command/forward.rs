@@ -111,7 +111,7 @@ impl Command {
     }
 
     /// The launcher, with a plain `mpirun` told by the file that it leads to, if that tells.
-    fn family(&self) -> Launcher {
+    pub fn family(&self) -> Launcher {
         if self.launcher != Launcher::Mpi || self.launcher_in_container {
             return self.launcher;
         }

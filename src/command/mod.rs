@@ -25,6 +25,7 @@ mod shell;
 mod size;
 mod tables;
 mod unwrap;
+mod watch;
 mod word;
 mod wrappers;
 
@@ -34,3 +35,4 @@ pub use launchers::Launcher;
 pub use line::Command;
 pub use open_mpi::Separation;
 pub(crate) use shell::is_shell;
+pub use watch::Watchable;

@@ -60,3 +60,12 @@ fn cgroups(root: &Sysroot, controller: &str) -> Vec<PathBuf> {
     }
     folders
 }
+
+/// How many processes the kernel has killed for lack of memory, in our cgroup and those below it.
+pub fn oom_kills(root: &Sysroot) -> Option<u64> {
+    cgroups(root, "memory").into_iter().find_map(|folder| {
+        let read = |file| root.read(folder.join(file));
+        let events = read("memory.events").or_else(|_| read("memory.oom_control")).ok()?;
+        events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+    })
+}

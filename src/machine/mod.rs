@@ -60,6 +60,10 @@ impl Machine {
         host::memory_mib(&self.root)
     }
 
+    pub fn oom_kills(&self) -> Option<u64> {
+        host::oom_kills(&self.root)
+    }
+
     pub fn shm(&self) -> host::SharedMemory {
         host::shared_memory(&self.root)
     }

@@ -56,6 +56,8 @@ impl Tree {
             leave_group()?;
         }
         let root = sys::spawn(&sys::Spawn {
+            file: &argv[0],
+            orphan_signal: Signal::TERM,
             argv,
             streams,
             group: callers_group,
@@ -98,8 +100,7 @@ impl Tree {
         loop {
             match rustix::process::wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) if pid == self.root && self.status.is_none() => {
-                    let code = status.exit_status().map(|code| Exit::Code(code as u8));
-                    self.status = code.or(status.terminating_signal().map(Exit::Signal));
+                    self.status = Exit::of(status);
                 }
                 Ok(Some(_)) => {}
                 Ok(None) => return,

@@ -90,6 +90,10 @@ pub struct Record {
     /// The reason of the skip that `--run-skipped` set aside.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ignored_skip: Option<String>,
+    pub first_failure: Option<FirstFailure>,
+    /// How many ranks' watchers reported, if the ranks were watched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ranks_heard: Option<usize>,
 
     // `Files` fills in the rest.
     pub host: Option<String>,
@@ -103,6 +107,15 @@ pub struct Record {
     pub replaces_until: Option<Moment>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub own_logs: Option<OwnLogs>,
+}
+
+/// The rank that went wrong before any other did.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FirstFailure {
+    pub rank: Option<usize>,
+    pub host: String,
+    pub exit_code: Option<u8>,
+    pub signal: Option<i32>,
 }
 
 impl Record {
@@ -124,6 +137,8 @@ impl Record {
             log: None,
             rank: None,
             ignored_skip: None,
+            first_failure: None,
+            ranks_heard: None,
             host: None,
             folder: None,
             variant: None,

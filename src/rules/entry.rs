@@ -103,6 +103,10 @@ impl<'a> Entry<'a> {
         text.map(String::from).ok_or_else(|| self.expected("some text in quotes"))
     }
 
+    pub fn switch(self) -> Result<bool> {
+        self.value.get_ref().as_bool().ok_or_else(|| self.expected("true or false"))
+    }
+
     /// A single value stands for a list of one.
     pub fn list<T>(self, read: impl Fn(Self) -> Result<T>) -> Result<Vec<T>> {
         let items =

@@ -16,7 +16,8 @@ const BACKEND_KEYS: &str = "env probe compiled";
 const CONDITION_KEYS: &str = "test test_regex executable backend launcher vendor arch env build \
                               ranks gpus gpu_memory_mib shm_mib unless";
 const ACTION_KEYS: &str = "skip xfail timeout retries keep_children skip_on_exit ranks_per_gpu \
-                           need_gpus set_env fail_on_output skip_on_output require_output";
+                           need_gpus set_env fail_on_output skip_on_output require_output \
+                           watch_ranks rank_logs crash_stacks";
 
 pub fn parse(text: &str, path: &Path) -> Result<RulesFile> {
     let source = Source::new(text, path);
@@ -147,11 +148,10 @@ impl Entry<'_> {
             "fail_on_output" => actions.fail_on_output = self.patterns()?,
             "skip_on_output" => actions.skip_on_output = self.patterns()?,
             "require_output" => actions.require_output = self.patterns()?,
-            "keep_children" => {
-                let keep = self.value.get_ref().as_bool();
-                actions.settings.keep_children =
-                    Some(keep.ok_or_else(|| self.expected("true or false"))?);
-            }
+            "keep_children" => actions.settings.keep_children = Some(self.switch()?),
+            "watch_ranks" => actions.settings.watch_ranks = Some(self.switch()?),
+            "rank_logs" => actions.settings.rank_logs = Some(self.switch()?),
+            "crash_stacks" => actions.settings.crash_stacks = Some(self.switch()?),
             "set_env" => {
                 for entry in self.filled_table()? {
                     if entry.key().is_empty() || entry.key().contains(['=', '\0']) {

@@ -4,13 +4,12 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
-use crate::base::exit::Exit;
 use crate::base::text;
 use crate::plan::{Plan, Test};
 use crate::process::Signals;
 use crate::record::files::Files;
 use crate::record::{Moment, Record, Verdict};
-use crate::verdict::{Judge, Outcome, Ruling};
+use crate::verdict::{Judge, Outcome, RankFindings, Ruling};
 
 /// One thing that gets a verdict. It is begun before anything that could hang or be killed, so
 /// that an earlier pass is never left standing.
@@ -77,6 +76,10 @@ impl Case {
         self.write_record();
     }
 
+    pub fn note_ranks(&mut self, ranks: RankFindings) {
+        (self.record.first_failure, self.record.ranks_heard) = (ranks.first_failure, ranks.heard);
+    }
+
     /// Takes the attempt's log, and returns whether there is to be another attempt.
     pub fn end_attempt(
         &mut self,
@@ -103,11 +106,9 @@ impl Case {
             record.duration_s = Some(self.started.elapsed().as_micros() as f64 / 1e6);
         }
         (record.verdict, record.reason) = (outcome.verdict, outcome.reason.clone());
-        (record.exit_code, record.signal) = match outcome.exit {
-            _ if !self.owns_exit => (None, None),
-            Exit::Code(code) => (Some(code), None),
-            Exit::Signal(signal) => (None, Some(signal)),
-        };
+        if self.owns_exit {
+            (record.exit_code, record.signal) = outcome.exit.code_and_signal();
+        }
         self.write_record();
         outcome
     }

@@ -2,12 +2,14 @@
 
 mod case;
 mod placement;
+mod watching;
 
 use std::io::{self, IsTerminal};
 use std::os::unix::process::CommandExt;
 
 pub use case::Case;
 pub use placement::Placement;
+use watching::Watching;
 
 use crate::base::{console, text};
 use crate::command::Launcher;
@@ -119,12 +121,15 @@ impl<'a> Run<'a> {
         let argv = test.command.argv_forwarding(&plan.set_env, &test.env);
         let heading = format!("# {}\n{}", text::shell_line(&argv), placement.log_lines());
         case.note_placed(&argv, &placement.gpus);
+        let is_watched = watching::is_wanted(test, plan);
         loop {
+            let watching = is_watched.then(|| Watching::begin(test, plan, &case.files)).flatten();
             let launch = Launch {
                 judge: case.begin_attempt(test, plan),
                 machine: &site.machine,
                 signals,
-                argv: &argv,
+                argv: watching.as_ref().map_or(&argv, |watching| &watching.argv),
+                roster: watching.as_ref().map(|watching| &watching.roster),
                 variables: placement.variables().collect(),
                 session_folder: placement.session_folder(),
                 files: &case.files,
@@ -135,12 +140,13 @@ impl<'a> Run<'a> {
             let watchdog = Watchdog::start(signals, |front| launch.supervise(front));
             let mut watchdog = watchdog.map_err(cannot_supervise)?;
             case.note_started();
-            let Some(Report { ruling, log, keeps_children }) = watchdog.report() else {
+            let Some(Report { ruling, ranks, log, keeps_children }) = watchdog.report() else {
                 watchdog.finish(false);
                 signals.note_test_ended(false);
                 return Err(Outcome::error("the watchdog was killed, so the test was ended"));
             };
             signals.note_test_ended(ruling.outcome.verdict.is_pass());
+            case.note_ranks(ranks);
             if case.end_attempt(&ruling, log.map(Into::into), signals) {
                 watchdog.finish(false);
                 signals.check().map_err(Outcome::cancelled)?;

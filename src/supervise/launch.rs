@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +10,8 @@ use super::output::Tee;
 use crate::machine::Machine;
 use crate::process::Signals;
 use crate::record::files::Files;
-use crate::verdict::{Ending, Judge, Ruling};
+use crate::roster::{self, Roster};
+use crate::verdict::{Ending, Judge, RankFindings, Ranks, Ruling};
 
 /// One supervised start of a command.
 pub struct Launch<'a> {
@@ -23,15 +25,30 @@ pub struct Launch<'a> {
     pub files: &'a Files,
     /// The log's first lines. A launch that serves many cases has no log of its own.
     pub log_heading: Option<&'a str>,
+    /// Set if `argv` puts a watcher before each rank.
+    pub roster: Option<&'a Roster>,
     /// The command is a debugger, which gets the terminal itself.
     pub is_interactive: bool,
 }
 
 impl Launch<'_> {
-    pub(super) fn rule(&self, ending: &Ending, tee: &Tee) -> Ruling {
-        let Judge { test, plan, .. } = self.judge;
-        let only_part = ending.outcome(test, plan, self.machine, &tee.findings);
-        self.judge.rule(&[only_part], &tee.findings)
+    pub(super) fn rule(
+        &self,
+        ending: &Ending,
+        started: Instant,
+        tee: &Tee,
+    ) -> (Ruling, RankFindings) {
+        let (Judge { test, plan, .. }, machine) = (self.judge, self.machine);
+        let by_launcher = ending.outcome(test, plan, machine, &tee.findings);
+        let (only_part, of_ranks) = match self.roster {
+            None => (by_launcher, RankFindings::default()),
+            Some(roster) => {
+                let started_at = roster::now().saturating_sub(started.elapsed().as_micros() as u64);
+                let ranks = Ranks { lives: &roster.lives(), test, plan, machine, started_at };
+                ranks.outcome(ending, by_launcher, &tee.findings)
+            }
+        };
+        (self.judge.rule(&[only_part], &tee.findings), of_ranks)
     }
 }
 
@@ -39,6 +56,7 @@ impl Launch<'_> {
 #[derive(Serialize, Deserialize)]
 pub struct Report {
     pub ruling: Ruling,
+    pub ranks: RankFindings,
     pub log: Option<OsString>,
     /// The watchdog stays, to log the output of the children that were kept.
     pub keeps_children: bool,

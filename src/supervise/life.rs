@@ -11,6 +11,7 @@ use super::output::Tee;
 use super::phase;
 use crate::base::sys;
 use crate::process::{Front, Tree};
+use crate::roster::Roster;
 use crate::verdict::{Ending, Judge, Ruling};
 
 impl Launch<'_> {
@@ -30,11 +31,12 @@ impl Launch<'_> {
             Ok(tree) => phase::watch(self, tree, started, &mut events),
             Err(cause) => (Ending::NotStarted(cause), false),
         };
-        let ruling = self.rule(&ending, &events.tee);
+        let (ruling, ranks) = self.rule(&ending, started, &events.tee);
         let log = events.tee.settle_log();
         self.announce(&ruling, log.as_deref(), &mut events.tee);
         events.front.report(Report {
             ruling,
+            ranks,
             log: log.map(PathBuf::into_os_string),
             keeps_children,
         });
@@ -42,8 +44,10 @@ impl Launch<'_> {
         events.wait_for_reader(matches!(ending, Ending::Finished { .. }));
         if keeps_children {
             events.log_kept_children();
-        } else if let Some(folder) = self.session_folder.filter(|_| events.front.is_gone()) {
-            let _ = std::fs::remove_dir_all(folder);
+        } else if events.front.is_gone() {
+            for folder in self.session_folder.into_iter().chain(self.roster.map(Roster::path)) {
+                let _ = std::fs::remove_dir_all(folder);
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! The watchdog process: one launch of a command, seen through in one poll loop with no threads.
 
 mod events;
-mod hang;
+pub mod hang;
 mod launch;
 mod leftovers;
 mod life;

@@ -126,7 +126,14 @@ impl Watch<'_, '_, '_> {
         if !self.tree.is_empty() {
             if self.may_keep_children(&ending) {
                 self.events.tee.drain();
-                if self.launch.rule(&ending, &self.events.tee).outcome.verdict.is_pass() {
+                if self
+                    .launch
+                    .rule(&ending, self.started, &self.events.tee)
+                    .0
+                    .outcome
+                    .verdict
+                    .is_pass()
+                {
                     return Phase::Over { ending, keeps_children: true };
                 }
             }

@@ -79,7 +79,7 @@ fn complaint(
 }
 
 /// The signal behind a launcher's exit code, and the usual cause of SIGBUS.
-fn hint(status: Exit, command: &Command, machine: &Machine) -> String {
+pub(super) fn hint(status: Exit, command: &Command, machine: &Machine) -> String {
     let (signal, hint) = match status {
         Exit::Signal(signal) => (signal, String::new()),
         Exit::Code(code @ 129..=159) if command.launcher.is_external() => {

@@ -18,6 +18,9 @@ pub use process::Process;
 use view::ProcView;
 pub use view::{proc_is_ours, proc_shows_our_id, take_warning};
 
+/// What a rank's watcher calls itself.
+pub const WATCHER_NAME: &std::ffi::CStr = c"rankshim-rank";
+
 /// Our descendants, parents before children. The walk goes below a process only if `enter` agrees.
 /// Without `/proc`, only our own children are found.
 pub fn descendants(mut enter: impl FnMut(&Process) -> bool) -> Vec<Process> {

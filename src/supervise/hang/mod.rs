@@ -1,7 +1,7 @@
 //! The hang report: each live process of a test, and where the ranks are.
 
 mod blocked;
-mod stacks;
+pub mod stacks;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -109,7 +109,11 @@ struct Member {
 /// The live processes: ranks in order, then the others.
 fn members() -> Vec<Member> {
     let member = |process: Process| Member { rank: rank_in(&process.file("environ")), process };
-    let mut members: Vec<_> = table::live_descendants().into_iter().map(member).collect();
+    let mut members: Vec<_> = table::live_descendants()
+        .into_iter()
+        .filter(|process| process.name.as_bytes() != table::WATCHER_NAME.to_bytes())
+        .map(member)
+        .collect();
     members.sort_by_key(|member| member.rank.unwrap_or(usize::MAX));
     members
 }

@@ -88,8 +88,14 @@ impl Tool {
         let argv: Vec<_> = self.command.iter().chain([&&*pid]).map(OsString::from).collect();
         let streams = [&input, &output, &output].map(|file| Some(file.as_fd()));
         // No signal stays blocked, or gdb would wait for ever for a SIGCHLD.
-        let tool =
-            sys::spawn(&Spawn { argv: &argv, streams, group: None, mask: SignalSet::of([]) });
+        let tool = sys::spawn(&Spawn {
+            file: &argv[0],
+            orphan_signal: Signal::TERM,
+            argv: &argv,
+            streams,
+            group: None,
+            mask: SignalSet::of([]),
+        });
         Ok((tool?, output))
     }
 

@@ -1,0 +1,25 @@
+//! The rank watcher's process, which the launcher starts in place of each rank.
+//!
+//! A launcher's exit code is hearsay: it may be 0 after ranks were killed, or one rank's skip code
+//! over another's failure. The watcher starts the rank as the launcher would have, notes in the
+//! roster how it ended, and then ends in the same way.
+
+mod keeper;
+mod program;
+mod runner;
+mod watcher;
+
+use std::ffi::OsString;
+
+use crate::base::error::{Error, Result};
+use crate::base::exit::Exit;
+use crate::roster::Brief;
+
+/// `words` follow [`Brief::FLAG`].
+pub fn watch(words: &[OsString]) -> Result<Exit> {
+    let misused = || Error::Usage(format!("{} is for rankshim's own use", Brief::FLAG));
+    let [folder, settings, command @ ..] = words else { return Err(misused()) };
+    let brief =
+        Brief::read(folder, settings).filter(|_| !command.is_empty()).ok_or_else(misused)?;
+    watcher::watch(&brief, command).map_err(|cause| Error::io("watch", &command[0], cause))
+}

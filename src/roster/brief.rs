@@ -1,0 +1,68 @@
+//! What a watcher is told on its command line: `rankshim --watch-rank FOLDER SETTINGS COMMAND…`.
+//!
+//! The settings are one plain word, since launchers pass words through scripts and parsers of
+//! their own.
+
+use std::ffi::{OsStr, OsString};
+use std::num::NonZeroU8;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+#[derive(Default)]
+pub struct Brief {
+    pub folder: PathBuf,
+    /// The rank may be beyond the watchdog's reach, so its watcher must clean up after it.
+    pub is_far: bool,
+    pub under_slurm: bool,
+    pub keep_children: bool,
+    pub rank_logs: bool,
+    pub crash_stacks: bool,
+    pub skip_code: Option<NonZeroU8>,
+    /// In bytes.
+    pub max_log: Option<u64>,
+    /// Where the launcher would look for the program before PATH.
+    pub search_path: Option<OsString>,
+}
+
+impl Brief {
+    /// For watchers alone, and so in no manual.
+    pub const FLAG: &str = "--watch-rank";
+
+    fn switches(&mut self) -> [(&'static str, &mut bool); 5] {
+        [
+            ("far", &mut self.is_far),
+            ("slurm", &mut self.under_slurm),
+            ("keep", &mut self.keep_children),
+            ("logs", &mut self.rank_logs),
+            ("stacks", &mut self.crash_stacks),
+        ]
+    }
+
+    /// The words between the binary and the rank's command.
+    pub fn into_words(mut self) -> [OsString; 3] {
+        let on = self.switches().into_iter().filter(|(_, is_on)| **is_on);
+        let mut settings: String = on.map(|(name, _)| format!("{name},")).collect();
+        settings.extend(self.skip_code.map(|code| format!("skip={code},")));
+        settings.extend(self.max_log.map(|bytes| format!("max={bytes},")));
+        // Last, since it may hold any byte.
+        let mut settings = OsString::from(settings + "path=");
+        settings.extend(self.search_path);
+        [Self::FLAG.into(), self.folder.into(), settings]
+    }
+
+    pub fn read(folder: &OsStr, settings: &OsStr) -> Option<Self> {
+        let at = memchr::memmem::find(settings.as_bytes(), b"path=")?;
+        let (items, path) =
+            (&settings.as_bytes()[..at], &settings.as_bytes()[at + "path=".len()..]);
+        let search_path = (!path.is_empty()).then(|| OsStr::from_bytes(path).into());
+        let mut brief = Self { folder: folder.into(), search_path, ..Self::default() };
+        for item in str::from_utf8(items).ok()?.split_terminator(',') {
+            match item.split_once('=') {
+                Some(("skip", code)) => brief.skip_code = Some(code.parse().ok()?),
+                Some(("max", bytes)) => brief.max_log = Some(bytes.parse().ok()?),
+                _ => *brief.switches().into_iter().find(|(name, _)| *name == item)?.1 = true,
+            }
+        }
+        Some(brief)
+    }
+}

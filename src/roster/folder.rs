@@ -1,0 +1,88 @@
+//! The roster's folder, from the watchdog's side and from a watcher's.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use super::notes::{Life, Note, Place};
+
+const NOTES: &str = "notes";
+/// An empty file that says a rank has ended, so that another's watcher need not read every note.
+const ENDED: &str = "ended";
+
+/// The folder of one launch, which only this user can enter. It is removed when dropped.
+pub struct Roster(TempDir);
+
+impl Roster {
+    pub fn create_in(parent: &Path) -> io::Result<Self> {
+        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".rankshim-ranks.").permissions(private);
+        builder.tempdir_in(std::path::absolute(parent)?).map(Self)
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// The ranks that have started, in order.
+    pub fn lives(&self) -> Vec<Life> {
+        let mut lives: Vec<_> = files_in(self.path(), NOTES).filter_map(Life::read).collect();
+        lives.sort_by_key(|life| life.place.rank);
+        lives
+    }
+}
+
+/// One watcher's files in the roster.
+pub struct Entry {
+    folder: PathBuf,
+    stem: String,
+}
+
+impl Entry {
+    /// Fails if this host does not share the folder.
+    pub fn begin(folder: &Path, place: &Place) -> io::Result<Self> {
+        let rank = place.rank.map(|rank| rank.to_string()).unwrap_or_default();
+        let stem = format!("{rank}.{}.{}", place.host.replace('/', "_"), std::process::id());
+        let entry = Self { folder: folder.into(), stem };
+        append(File::create_new(entry.path(NOTES))?, &Note::Started(place.clone()))?;
+        Ok(entry)
+    }
+
+    /// Where this watcher keeps a file of some `kind`.
+    pub fn path(&self, kind: &str) -> PathBuf {
+        self.folder.join(format!("{}.{kind}", self.stem))
+    }
+
+    /// The file is closed each time, since only that makes NFS show the note to other hosts.
+    pub fn add(&self, note: &Note) {
+        let file = File::options().append(true).open(self.path(NOTES));
+        if file.and_then(|file| append(file, note)).is_err() {
+            // Better never to be heard from than to seem killed.
+            let _ = fs::remove_file(self.path(NOTES));
+        }
+    }
+
+    pub fn mark_as_ended(&self) {
+        let _ = File::create_new(self.path(ENDED));
+    }
+
+    /// Whether all that have started, and at least `size` ranks, are marked as ended.
+    pub fn have_all_ended(&self, size: usize) -> bool {
+        let count = |kind| files_in(&self.folder, kind).count();
+        count(ENDED) >= size && count(ENDED) >= count(NOTES)
+    }
+}
+
+fn append(mut file: File, note: &Note) -> io::Result<()> {
+    let mut line = serde_json::to_vec(note)?;
+    line.push(b'\n');
+    file.write_all(&line)
+}
+
+fn files_in(folder: &Path, kind: &str) -> impl Iterator<Item = PathBuf> {
+    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.filter(move |path| path.extension().is_some_and(|extension| extension == kind))
+}

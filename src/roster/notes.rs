@@ -1,0 +1,74 @@
+//! What a watcher writes of its rank, and what that adds up to.
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::exit::Exit;
+
+/// Microseconds since 1970, by the clock of the host that notes it.
+pub fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64)
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Note {
+    Started(Place),
+    Ended(End),
+    /// The watcher held a skip code back, and let the launcher have it at this time.
+    SkipPassedOn(u64),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Place {
+    /// Unknown under a launcher whose variables we do not know, as is `size`.
+    pub rank: Option<usize>,
+    pub size: Option<usize>,
+    pub host: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct End {
+    pub status: Exit,
+    pub at: u64,
+    /// The launcher had signalled it to end.
+    pub by_launcher: bool,
+    pub out_of_memory: bool,
+    /// Why the program could not be started.
+    pub not_started: Option<String>,
+}
+
+/// One rank, as far as its watcher told.
+pub struct Life {
+    pub place: Place,
+    /// The file of its notes.
+    file: PathBuf,
+    /// `None` while it runs, or if the launcher killed the watcher too.
+    pub end: Option<End>,
+    pub skip_passed_on_at: Option<u64>,
+}
+
+impl Life {
+    /// Where its watcher keeps a file of some `kind`.
+    pub fn path(&self, kind: &str) -> PathBuf {
+        self.file.with_extension(kind)
+    }
+
+    /// A line that is cut short or damaged counts as unwritten.
+    pub(super) fn read(file: PathBuf) -> Option<Self> {
+        let notes = std::fs::read(&file).ok()?;
+        let lines = notes.split(|byte| *byte == b'\n');
+        let mut notes = lines.filter_map(|line| serde_json::from_slice(line).ok());
+        let Some(Note::Started(place)) = notes.next() else { return None };
+        let mut life = Self { place, file, end: None, skip_passed_on_at: None };
+        for note in notes {
+            match note {
+                Note::Started(_) => {}
+                Note::Ended(end) => life.end = Some(end),
+                Note::SkipPassedOn(at) => life.skip_passed_on_at = Some(at),
+            }
+        }
+        Some(life)
+    }
+}

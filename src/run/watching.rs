@@ -1,0 +1,67 @@
+//! Putting a watcher in front of each rank.
+
+use std::ffi::OsString;
+use std::io;
+
+use crate::base::console;
+use crate::command::{Launcher, Watchable};
+use crate::plan::{Plan, Test};
+use crate::record::files::Files;
+use crate::roster::{Brief, Roster};
+
+pub struct Watching {
+    pub roster: Roster,
+    /// The command, with the watchers in it.
+    pub argv: Vec<OsString>,
+}
+
+/// Whether this test's ranks are to be watched. A request that cannot be met gets a warning.
+pub fn is_wanted(test: &Test, plan: &Plan) -> bool {
+    let settings = plan.settings;
+    let is_implied = settings.rank_logs == Some(true) || settings.crash_stacks == Some(true);
+    let asked = settings.watch_ranks.or(is_implied.then_some(true));
+    if asked == Some(false) || !test.command.launcher.is_external() {
+        return false;
+    }
+    match test.command.watchable(&test.env) {
+        Watchable::ByDefault => true,
+        Watchable::OnRequest => asked.is_some(),
+        Watchable::Never(cause) => {
+            if asked.is_some() {
+                console::warn(format_args!("the ranks cannot be watched: {cause}"));
+            }
+            false
+        }
+    }
+}
+
+impl Watching {
+    /// For one attempt. Without it the command runs as written.
+    pub fn begin(test: &Test, plan: &Plan, files: &Files) -> Option<Self> {
+        let warn =
+            |cause: &io::Error| console::warn(format_args!("the ranks cannot be watched: {cause}"));
+        Self::try_to_begin(test, plan, files).inspect_err(warn).ok()
+    }
+
+    fn try_to_begin(test: &Test, plan: &Plan, files: &Files) -> io::Result<Self> {
+        let (command, settings) = (&test.command, plan.settings);
+        let rank_logs = settings.rank_logs == Some(true);
+        // The log folder is the one most likely to be shared with other hosts.
+        let log_folder = files.spill_folder().filter(|_| command.is_far() || rank_logs);
+        let roster = Roster::create_in(log_folder.unwrap_or(&std::env::temp_dir()))?;
+        let brief = Brief {
+            folder: roster.path().into(),
+            is_far: command.is_far(),
+            under_slurm: command.launcher == Launcher::Srun,
+            keep_children: settings.keep_children == Some(true),
+            rank_logs,
+            crash_stacks: settings.crash_stacks == Some(true),
+            skip_code: settings.skip_on_exit,
+            max_log: test.options.max_log.filter(|_| rank_logs),
+            search_path: command.search_path().map(OsString::from),
+        };
+        let binary = std::env::current_exe()?.canonicalize()?;
+        let watcher: Vec<_> = [binary.into()].into_iter().chain(brief.into_words()).collect();
+        Ok(Self { roster, argv: command.argv_watched(&watcher, &plan.set_env, &test.env) })
+    }
+}

@@ -1,0 +1,1 @@
+//! `--rank-logs` and `--crash-stacks`.

@@ -1,0 +1,1 @@
+//! Verdicts from ranks, and watchers that go unnoticed.
