@@ -18,6 +18,7 @@ mod size;
 mod suite;
 mod tee;
 mod vendors;
+mod watchers;
 
 use std::fs;
 
@@ -25,10 +26,11 @@ use bench::Bench;
 use support::fixtures::EIGHT_GPUS;
 
 type Section = fn(&Bench);
-const SECTIONS: [(&str, Section); 10] = [
+const SECTIONS: [(&str, Section); 11] = [
     ("overhead", overhead::run),
     ("vendors", vendors::run),
     ("rules", rules::run),
+    ("watchers", watchers::run),
     ("ctest", ctest::run),
     ("placement", placement::run),
     ("tee", tee::run),

@@ -25,7 +25,7 @@ fn a_real_program_passes_fails_and_crashes_under_both_mpis() {
         sandbox.run(&format!("{launch} fail")).exits(3);
         assert_eq!(sandbox.verdict("t"), "failed");
         sandbox.run(&format!("{launch} crash"));
-        assert_eq!(sandbox.verdict("t"), "failed");
+        assert_eq!(sandbox.verdict("t"), "crashed");
     }
 }
 
@@ -156,7 +156,7 @@ fn xfail_does_not_excuse_a_program_that_never_started() {
     // These tests ran, and failed.
     for script in [
         "./gone; exit 1",
-        "./version; echo 1 of 2 failed; exit 1",
+        "./version; echo 1 of 2 failed >&2; exit 1",
         "cat absent",
         "echo x: error while loading shared libraries: y; exit 127",
     ] {
