@@ -35,6 +35,16 @@ pub fn process_group() -> Option<Pid> {
     Pid::from_raw(unsafe { libc::getpgrp() })
 }
 
+/// Closes a descriptor above stderr if this process inherited it, and leaves alone any of our own.
+pub fn close_if_inherited(fd: c_int) {
+    // SAFETY: all that we open is marked close-on-exec, so nothing here owns an unmarked one.
+    unsafe {
+        if fd > libc::STDERR_FILENO && libc::fcntl(fd, libc::F_GETFD) == 0 {
+            libc::close(fd);
+        }
+    }
+}
+
 pub fn set_variable(name: &OsStr, value: &OsStr) {
     // SAFETY: there is no other thread that could be reading the environment.
     unsafe { std::env::set_var(name, value) }
