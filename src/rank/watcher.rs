@@ -85,7 +85,9 @@ fn place(brief: &Brief) -> Place {
         Some(job) => (Some(job.rank), job.exact_size),
         None => (rank::own(&env), None),
     };
-    Place { rank, size, host: env::host_name() }
+    // Slurm's name for a node need not be its host name.
+    let node = env.text("SLURMD_NODENAME").filter(|_| brief.under_slurm);
+    Place { rank, size, host: node.unwrap_or_else(env::host_name) }
 }
 
 impl Watcher<'_> {
