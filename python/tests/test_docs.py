@@ -47,7 +47,8 @@ def run_console(block):
     for command, expected in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE):
         done = shell(command)
         stated = re.search(r"# exits (\d+)$", command)
-        assert done.returncode == (int(stated[1]) if stated else 0), (command, done.stdout)
+        code = done.returncode if done.returncode >= 0 else 128 - done.returncode
+        assert code == (int(stated[1]) if stated else 0), (command, done.stdout)
         lines = iter(done.stdout.splitlines())
         for wanted in expected.splitlines():
             assert any(re.fullmatch(as_regex(wanted), line) for line in lines), (
