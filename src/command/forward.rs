@@ -4,19 +4,23 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use super::inlets::{Forwarding, Inlet};
+use super::insertions::Insertions;
 use super::launchers::Launcher;
 use super::line::Command;
 use super::parameters::Parameters;
-use super::word::base_name;
 use crate::base::env::Env;
 use crate::base::text::join;
 
-type RuleVariables<'a> = BTreeMap<&'a str, &'a str>;
+pub(super) type RuleVariables<'a> = BTreeMap<&'a str, &'a str>;
 
 impl Command {
     /// The command line with `variables` added where setting them in its environment is not enough.
     pub fn argv_forwarding(&self, variables: &RuleVariables, env: &Env) -> Vec<OsString> {
-        let mut argv = self.argv.clone();
+        self.forward(variables, env).into_argv()
+    }
+
+    pub(super) fn forward(&self, variables: &RuleVariables, env: &Env) -> Insertions {
+        let mut argv = Insertions::new(self.argv.clone());
         if variables.is_empty() {
             return argv;
         }
@@ -27,14 +31,14 @@ impl Command {
             self.forward_through_launcher(&mut argv, variables, env);
         }
         if let Some((at, inlet)) = after_clearing {
-            insert(&mut argv, &[at], &words_for(inlet, variables));
+            argv.add(&[at], &words_for(inlet, variables));
         }
         argv
     }
 
     fn forward_through_launcher(
         &self,
-        argv: &mut Vec<OsString>,
+        argv: &mut Insertions,
         variables: &RuleVariables,
         env: &Env,
     ) {
@@ -50,7 +54,7 @@ impl Command {
             Launcher::Srun => return self.extend_export(argv, variables),
             // Last, since flux applies its rules in order and one of the user's may remove ours.
             Launcher::Flux => {
-                return insert(argv, &[self.forwarding.options_end], &flux_options(variables));
+                return argv.add(&[self.forwarding.options_end], &flux_options(variables));
             }
             // There is no telling which options the launcher behind these takes.
             Launcher::Mpi | Launcher::Lrun | Launcher::Ibrun if self.program.is_some() => {
@@ -59,16 +63,11 @@ impl Command {
             // horovodrun passes on all it has, and each node runs its own torchrun or accelerate.
             _ => return,
         };
-        insert(argv, places, &words_for(inlet, variables));
+        argv.add(places, &words_for(inlet, variables));
     }
 
     /// Open MPI 4 refuses `-x` beside `mca_base_env_list`, so if there is such a list we join it.
-    fn extend_env_list(
-        &self,
-        argv: &mut Vec<OsString>,
-        variables: &RuleVariables,
-        env: &Env,
-    ) -> bool {
+    fn extend_env_list(&self, argv: &mut Insertions, variables: &RuleVariables, env: &Env) -> bool {
         const LIST: &str = "mca_base_env_list";
         let parameters = Parameters::read(self, env);
         let value = |name| parameters.all(name).into_iter().next();
@@ -78,17 +77,17 @@ impl Command {
         let items = [&*own].into_iter().chain(variables.keys().copied());
         let list = join(items.filter(|item| !item.is_empty()), &delimiter).into();
         match parameters.word_of(LIST) {
-            Some(at) => argv[at] = list,
+            Some(at) => argv.words[at] = list,
             None => {
                 let option = ["--mca".into(), LIST.into(), list];
-                insert(argv, &self.forwarding.option_starts[..1], &option);
+                argv.add(&self.forwarding.option_starts[..1], &option);
             }
         }
         true
     }
 
     /// Adds to srun's `--export` list, or to the list that srun would take from its environment.
-    fn extend_export(&self, argv: &mut Vec<OsString>, variables: &RuleVariables) {
+    fn extend_export(&self, argv: &mut Insertions, variables: &RuleVariables) {
         // srun splits the list at commas and heeds quotes, so such a value goes by name alone.
         let items = variables.iter().map(|(name, value)| match value.contains([',', '"', '\'']) {
             true => name.to_string(),
@@ -102,31 +101,13 @@ impl Command {
             format!("{option}{}", join(own.chain([&*ours]), ",")).into()
         };
         match self.forwarding.export_at {
-            Some(at) => argv[at] = extended(&argv[at].to_string_lossy()),
+            Some(at) => argv.words[at] = extended(&argv.words[at].to_string_lossy()),
             None => {
                 let own = self.default_export().unwrap_or("ALL".into());
-                argv.insert(self.forwarding.option_starts[0], extended(&format!("--export={own}")));
+                let option = extended(&format!("--export={own}"));
+                argv.add(&self.forwarding.option_starts[..1], &[option]);
             }
         }
-    }
-
-    /// The launcher, with a plain `mpirun` told by the file that it leads to, if that tells.
-    pub fn family(&self) -> Launcher {
-        if self.launcher != Launcher::Mpi || self.launcher_in_container {
-            return self.launcher;
-        }
-        let file = self.launcher_file().unwrap_or_default();
-        let path = file.as_os_str().as_encoded_bytes();
-        let by_neighbour = || {
-            let neighbours = [("mpiexec.hydra", Launcher::Hydra), ("ompi_info", Launcher::OpenMpi)];
-            let found = neighbours.into_iter().find(|(name, _)| file.with_file_name(name).exists());
-            found.map(|(_, family)| family)
-        };
-        match Launcher::named(base_name(path)) {
-            Some(Launcher::Mpi) => Launcher::family_in_path(path).or_else(by_neighbour),
-            named => named,
-        }
-        .unwrap_or(Launcher::Mpi)
     }
 }
 
@@ -146,11 +127,4 @@ fn flux_options(variables: &RuleVariables) -> Vec<OsString> {
         false => format!("{name}={}", value.replace('$', "$$")).into(),
     };
     variables.iter().flat_map(|variable| ["--env".into(), rule(variable)]).collect()
-}
-
-/// Puts `words` at each of the ascending `places`.
-fn insert(argv: &mut Vec<OsString>, places: &[usize], words: &[OsString]) {
-    for &at in places.iter().rev() {
-        argv.splice(at..at, words.iter().cloned());
-    }
 }

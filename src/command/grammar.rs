@@ -58,6 +58,14 @@ pub enum Role {
     Timeout,
     /// Python's `-m`.
     Module,
+    /// torchrun's `-m`, which makes the program word a module.
+    ProgramIsModule,
+    /// torchrun starts the program without Python.
+    NoPython,
+    /// torchrun runs the script in its own workers.
+    RunPath,
+    /// `torch.distributed.launch` adds no argument for the rank.
+    UseEnv,
 }
 
 impl Role {
@@ -71,6 +79,10 @@ impl Role {
                 | ClearEnv
                 | ForwardNone
                 | ProgramsInFile
+                | ProgramIsModule
+                | NoPython
+                | RunPath
+                | UseEnv
         )
     }
 }
@@ -114,6 +126,8 @@ pub struct Opt<'a> {
 pub struct Opts<'a> {
     pub found: Vec<Opt<'a>>,
     pub unlisted: usize,
+    /// An unlisted option stands before a word that may be either its value or the program.
+    pub has_doubtful_end: bool,
     /// The index of the first word that is neither option nor value.
     pub end: usize,
 }

@@ -27,8 +27,8 @@ pub struct Forwarding {
     pub(super) export_at: Option<usize>,
     /// The launcher was told not to pass on its whole environment.
     pub(super) restricted: bool,
-    /// We had to guess how many words some option takes.
-    pub(super) has_unknown_option: bool,
+    /// Some of `command_starts` rest on a guess about an unknown option.
+    pub(super) starts_are_guessed: bool,
     /// What follows the last wrapper that empties the environment.
     pub after_clearing: Option<(usize, Inlet)>,
 }
@@ -44,7 +44,7 @@ impl Forwarding {
     pub fn note_part(&mut self, start: usize, opts: &Opts) {
         self.option_starts.push(start);
         self.command_starts.push(opts.end);
-        self.has_unknown_option |= opts.unlisted > 0;
+        self.starts_are_guessed |= opts.has_doubtful_end;
     }
 
     pub fn has_several_parts(&self) -> bool {

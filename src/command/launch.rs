@@ -1,11 +1,14 @@
 //! Reading a launcher's part of a command line.
 
+use std::ops::Range;
+
 use super::given_parameter::Given;
 use super::grammar::{Opts, Role};
 use super::hosts::{Hosts, read_launcher_file};
 use super::launcher_call::LauncherCall;
 use super::launchers::Launcher;
 use super::line::Command;
+use super::part::Part;
 use super::word::{Word, assignment, number, os};
 use crate::base::text;
 
@@ -17,8 +20,8 @@ impl Command {
         words: &[Word],
         at: usize,
         start: usize,
-    ) -> Option<std::ops::Range<usize>> {
-        let (parts, first_end) = self.split_parts(words, start);
+    ) -> Option<Range<usize>> {
+        let (parts, ends) = self.split_parts(words, start);
         let first = &parts[0];
         let launcher_env = self.env.clone();
         let launch = LauncherCall {
@@ -30,7 +33,7 @@ impl Command {
         self.forwarding.note_launcher(at, first);
         self.read_timeout(first);
         self.read_binding(&parts);
-        self.apply_variables(&parts);
+        self.apply_variables(&parts, parts.first());
 
         let size = match first.last(Role::PartsFile) {
             None => launch.size(&parts),
@@ -45,7 +48,7 @@ impl Command {
                     parts.map(|part| part.trim_end_matches(" :")).map(read_part).collect();
                 // The ranks see these, though the command line does not set them.
                 let from_command_line = self.rank_env.clone();
-                self.apply_variables(&parts);
+                self.apply_variables(&parts, parts.first());
                 self.rank_env = from_command_line;
                 self.chooses_binding |=
                     parts.iter().any(|part| part.has(Role::MapBy) || binds(part));
@@ -67,28 +70,34 @@ impl Command {
         if self.launcher == Launcher::Srun && !first.has(Role::Export) {
             self.export_by_default();
         }
-        if let Some(folder) = first.last(Role::Folder) {
-            self.env.enter(os(folder));
+        self.parts.push(Part::new(first, ends[0], self.env.clone()));
+        self.env = self.parts[0].env.clone();
+        for (own, end) in parts.iter().zip(&ends).skip(1) {
+            let env = self.launcher_env.clone();
+            let mut alone = Self { launcher: self.launcher, env, ..Self::default() };
+            alone.apply_variables(&parts, Some(own));
+            self.parts.push(Part::new(own, *end, alone.env));
         }
-        self.search_path = first.last(Role::SearchPath).map(|path| os(path).into());
-        let in_file = first.has(Role::PartsFile) || first.has(Role::ProgramsInFile);
-        (!in_file).then_some(first.end..first_end)
+        Some(&self.parts[0]).filter(|part| !part.is_in_file).map(|part| part.command.clone())
     }
 
-    /// The options of each part, and the index at which the first part ends.
-    fn split_parts<'a>(&mut self, words: &[Word<'a>], mut start: usize) -> (Vec<Opts<'a>>, usize) {
-        let mut parts = Vec::new();
-        let mut first_end = None;
+    /// The options of each part, and the index at which each part ends.
+    fn split_parts<'a>(
+        &mut self,
+        words: &[Word<'a>],
+        mut start: usize,
+    ) -> (Vec<Opts<'a>>, Vec<usize>) {
+        let (mut parts, mut ends) = (Vec::new(), Vec::new());
         loop {
             let opts = self.launcher.grammar().read(words, start, Some(&self.env));
             let colon = words[opts.end..].iter().position(|word| *word == b":");
-            let end = colon.filter(|_| self.launcher.has_parts()).map(|colon| opts.end + colon);
+            let colon = colon.filter(|_| self.launcher.has_parts()).map(|at| opts.end + at);
             self.forwarding.note_part(start, &opts);
             parts.push(opts);
-            let first_end = *first_end.get_or_insert(end.unwrap_or(words.len()));
-            match end {
-                Some(end) => start = end + 1,
-                None => return (parts, first_end),
+            ends.push(colon.unwrap_or(words.len()));
+            match colon {
+                Some(colon) => start = colon + 1,
+                None => return (parts, ends),
             }
         }
     }
@@ -109,12 +118,12 @@ impl Command {
         self.parameters = parts.iter().flat_map(Given::all_in).collect();
     }
 
-    /// Applies what the options set for the first part's ranks.
-    fn apply_variables(&mut self, parts: &[Opts]) {
+    /// Applies what the options set for the ranks of the part `own`.
+    fn apply_variables(&mut self, parts: &[Opts], own: Option<&Opts>) {
         for opt in parts.iter().flat_map(|part| part.all(Role::SetGlobalEnvPair)) {
             self.set(opt.value, opt.second);
         }
-        for opt in parts.iter().take(1).flat_map(|part| &part.found) {
+        for opt in own.iter().flat_map(|part| &part.found) {
             match (opt.role, assignment(opt.value), opt.value.strip_prefix(b"-")) {
                 (Role::SetEnvPair, ..) => self.set(opt.value, opt.second),
                 (Role::SetEnv, Some((name, value)), _) => self.set(name, value),

@@ -1,5 +1,7 @@
 //! A command line once it has been read: what it runs, and with which variables.
 
+use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;
@@ -10,9 +12,10 @@ use std::time::Duration;
 use super::given_parameter::Given;
 use super::inlets::Forwarding;
 use super::launchers::Launcher;
+use super::part::{Part, find_program};
 use super::shell::UNKNOWN;
 use super::word::{Word, base_name, os};
-use crate::base::env::{Env, is_executable};
+use crate::base::env::Env;
 
 #[derive(Clone, Default)]
 pub struct Command {
@@ -31,10 +34,14 @@ pub struct Command {
     /// The executable and its arguments within `argv`.
     pub(super) program: Option<Range<usize>>,
     pub(super) in_shell_string: bool,
-    pub(super) search_path: Option<OsString>,
+    /// The launcher's parts, in order. Most lines have one.
+    pub(super) parts: Vec<Part>,
+    /// A wrapper such as `conda run` or a site's script may set variables that we cannot know.
+    pub(super) has_opaque_wrapper: bool,
     pub(super) forwarding: Forwarding,
     /// What the launcher itself sees.
     pub(super) launcher_env: Env,
+    pub(super) launcher_file: OnceCell<Option<PathBuf>>,
     /// Whether the launcher's options say which CPUs the ranks get.
     pub(super) chooses_binding: bool,
     pub(super) parameters: Vec<Given>,
@@ -43,6 +50,8 @@ pub struct Command {
     pub(super) launcher_in_container: bool,
     /// The commands of a shell string that start ranks.
     pub(super) shell_jobs: Vec<Command>,
+    /// Nothing in the shell string can build or change anything before the first of those.
+    pub(super) string_begins_with_job: bool,
 }
 
 /// The ranks' variables at some point of the command line.
@@ -88,21 +97,45 @@ impl Command {
         Some(&self.argv[program.start])
     }
 
-    pub fn executable_name(&self) -> Option<std::borrow::Cow<'_, str>> {
+    pub fn executable_name(&self) -> Option<Cow<'_, str>> {
         Some(String::from_utf8_lossy(base_name(self.executable()?.as_bytes())))
     }
 
     /// The file that the executable's word names.
     pub fn executable_file(&self) -> Option<PathBuf> {
         let word = self.executable()?;
-        let in_folder =
-            |folder: &Path| Some(self.env.path(folder).join(word)).filter(|f| is_executable(f));
-        let mut extra = self.search_path.iter().flat_map(std::env::split_paths);
-        extra
-            .find_map(|folder| in_folder(&folder))
-            .or_else(|| self.env.find_program(word))
-            // Open MPI looks in the working folder too.
-            .or_else(|| in_folder(Path::new(".")).filter(|_| self.launcher.is_mpirun()))
+        find_program(word, &self.env, self.search_path(), self.launcher)
+    }
+
+    /// The launcher's own list of folders to look for the program in.
+    pub fn search_path(&self) -> Option<&OsStr> {
+        self.parts.first()?.search_path.as_deref()
+    }
+
+    /// Whether the ranks may see other files than we do.
+    pub fn is_far(&self) -> bool {
+        self.remote || self.launcher_in_container
+    }
+
+    /// This command as it will be once a rule's `variables` are set for its launcher and ranks.
+    pub fn with_variables(&self, variables: &BTreeMap<&str, &str>) -> Cow<'_, Self> {
+        let mut command = Cow::Borrowed(self);
+        for (name, value) in variables {
+            command.to_mut().set_everywhere(name, value);
+        }
+        command
+    }
+
+    fn set_everywhere(&mut self, name: &str, value: &str) {
+        self.env.set(name, value);
+        self.launcher_env.set(name, value);
+        self.launcher_file.take();
+        self.parts.iter_mut().for_each(|part| part.env.set(name, value));
+        self.shell_jobs.iter_mut().for_each(|job| job.set_everywhere(name, value));
+    }
+
+    pub(super) fn words(&self) -> Vec<Word<'_>> {
+        self.argv.iter().map(|word| word.as_bytes()).collect()
     }
 
     /// What srun exports when it has no `--export`. `sbatch --export` sets this.
@@ -111,9 +144,10 @@ impl Command {
     }
 
     /// The file that the launcher's word leads to, through any links.
-    pub(super) fn launcher_file(&self) -> Option<PathBuf> {
+    pub(super) fn launcher_file(&self) -> Option<&Path> {
         let word = &self.argv[self.forwarding.launcher_at?];
-        self.launcher_env.find_program(word)?.canonicalize().ok()
+        let find = || self.launcher_env.find_program(word)?.canonicalize().ok();
+        self.launcher_file.get_or_init(find).as_deref()
     }
 
     /// Whether what stands in the program's place is known only once the shell runs.

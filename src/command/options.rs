@@ -20,6 +20,9 @@ impl Grammar {
             }
             let (listed, attached) = self.split(word);
             opts.unlisted += usize::from(listed.is_none());
+            if listed.is_none() && attached.is_none() {
+                opts.has_doubtful_end |= may_be_value_or_program(&words[opts.end..]);
+            }
             let role = match listed {
                 Some(role) => role,
                 None if attached.is_none() && self.takes_next_word(words, &opts, env) => {
@@ -84,6 +87,11 @@ impl Grammar {
         }
         !after.found.is_empty() || other_is_program() || guess
     }
+}
+
+/// Of the first of `words`. The last word of all can only be the program.
+fn may_be_value_or_program(words: &[Word]) -> bool {
+    matches!(words, [first, _, ..] if !first.starts_with(b"-") && number(first).is_none())
 }
 
 fn count(opts: &Opts) -> Option<usize> {

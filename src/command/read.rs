@@ -55,15 +55,14 @@ impl Command {
                 let Some(found) = (at + 1..hidden).find_map(launcher_at) else {
                     return Some(hidden..words.len());
                 };
+                self.has_opaque_wrapper = true;
                 found
             }
         };
         self.launcher = launcher;
         self.launcher_in_container = self.in_container;
         let part = self.read_launch(words, at, at + name_length)?;
-        let at = self.pass_wrappers(&words[..part.end], part.start);
-        let hidden = binder::hidden_program(&words[at..part.end], &self.env);
-        Some(at + hidden.unwrap_or(0)..part.end)
+        Some(self.pass_to_program(words, part))
     }
 
     /// Takes in the job that the program at `program` starts, if it starts one.
@@ -90,6 +89,8 @@ impl Command {
     fn read_script(&mut self, script: &Script, depth: usize) {
         let mut env = self.env.clone();
         let mut may_hide_job = false;
+        // Whether `env` and the files are still as the next command will find them.
+        let mut is_untouched = !script.is_irregular;
         for command in &script.commands {
             let all: Vec<Word> = command.iter().map(Vec::as_slice).collect();
             let is_prefix = |word: &&Word| PREFIXES.iter().any(|known| known.as_bytes() == **word);
@@ -102,7 +103,8 @@ impl Command {
                         env.set(os(name), os(value));
                     }
                 }
-                _ if words.iter().all(|word| assignment(word).is_some()) => {}
+                [b"set", [b'-', ..]] | [b"set", [b'-', .., b'o'], _] => {}
+                _ if words.iter().all(|word| assignment(word).is_some()) => is_untouched = false,
                 _ => {
                     // Behind `env`, leading `A=b` words mean what they do to the shell.
                     let argv = owned(&[&[&b"env"[..]], words].concat());
@@ -112,6 +114,9 @@ impl Command {
                         inner.ranks = None;
                         may_hide_job = true;
                     }
+                    self.string_begins_with_job |=
+                        is_untouched && inner.launcher.is_external() && words.len() == all.len();
+                    is_untouched = false;
                     match inner.launcher {
                         Launcher::None => may_hide_job |= self.mentions_launcher(words),
                         _ => self.shell_jobs.push(inner),

@@ -42,7 +42,7 @@ pub static OPEN_MPI: Grammar = Grammar {
              do-not-resolve fwd-mpirun-port fwd-environment index-argv-by-rank novm \
              output-proctable report-child-jobs-separately set-cwd-to-session-dir show-progress \
              stop-on-exec stop-in-init stop-in-app no-aggregate-help uniform-nodes hetero-nodes \
-             use-regexp quiet verbose xml q v d s",
+             use-regexp enable-instant-on-support tv quiet verbose xml q v d s",
             Flag,
         ),
         (
@@ -51,7 +51,7 @@ pub static OPEN_MPI: Grammar = Grammar {
              runtime-options rtos cf cartofile debugger hnp ompi-server personality xml-file \
              stream-buffering forward-signals add-host add-hostfile tmpdir spawn-timeout pset \
              memory-alloc-kinds gpu-support app-pmix-prefix with-ft initial-errhandler arch file \
-             set-env unset-env",
+             set-env unset-env exec-agent",
             Value,
         ),
         ("prepend-env append-env prepend-envar append-envar", TwoValues),
@@ -240,10 +240,14 @@ pub static TORCHRUN: Grammar = Grammar {
         (
             "r t redirects tee rdzv-backend rdzv-endpoint rdzv-id rdzv-conf master-addr \
              master-port node-rank local-addr max-restarts monitor-interval start-method role \
-             log-dir logs-specs local-ranks-filter",
+             log-dir logs-specs local-ranks-filter numa-binding event-log-handler signals-to-handle",
             Value,
         ),
-        ("m module standalone no-python run-path virtual-local-rank use-env", Flag),
+        ("m module", ProgramIsModule),
+        ("no-python", NoPython),
+        ("run-path", RunPath),
+        ("use-env", UseEnv),
+        ("standalone virtual-local-rank", Flag),
     ],
 };
 

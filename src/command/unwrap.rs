@@ -1,5 +1,8 @@
 //! Passing over wrappers and containers, and applying what they do to the variables.
 
+use std::ops::Range;
+
+use super::binder;
 use super::containers::Runtime;
 use super::grammar::Opts;
 use super::grammar::Role::*;
@@ -9,6 +12,18 @@ use super::word::{Word, assignment, base_name, os};
 use super::wrappers::{self, DEBUGGERS, ENV, Prefix};
 
 impl Command {
+    /// Applies the wrappers of a rank's `command`, and returns the words that they run.
+    pub(super) fn pass_to_program(
+        &mut self,
+        words: &[Word],
+        command: Range<usize>,
+    ) -> Range<usize> {
+        let at = self.pass_wrappers(&words[..command.end], command.start);
+        let hidden = binder::hidden_program(&words[at..command.end], &self.env);
+        self.has_opaque_wrapper |= hidden.is_some();
+        at + hidden.unwrap_or(0)..command.end
+    }
+
     /// Applies the wrappers that begin at `at`, and returns the index of the word after them.
     pub(super) fn pass_wrappers(&mut self, words: &[Word], mut at: usize) -> usize {
         while at < words.len() {
@@ -29,6 +44,10 @@ impl Command {
         let start = at + name_length;
         Some(match prefix {
             Prefix::Options(grammar) => grammar.read(words, start, Some(&self.env)).end,
+            Prefix::Activation(grammar) => {
+                self.has_opaque_wrapper = true;
+                grammar.read(words, start, Some(&self.env)).end
+            }
             Prefix::OptionsAndOperand(grammar) => grammar.read(words, start, None).end + 1,
             Prefix::Until(marker) => {
                 let is_marker = |word: &Word| {

@@ -1,27 +1,50 @@
-//! Whether a watcher can stand in front of each rank, and the command line with one there.
+//! Whether a watcher can stand in front of each rank, with nobody the wiser.
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
-
-use super::launchers::Launcher;
+use super::launchers::Launcher::{self, Hydra, Mpi, OpenMpi, Srun, Torchrun};
 use super::line::Command;
 use super::parameters::Parameters;
+use super::part::{Part, find_program};
 use super::word::{Word, assignment, base_name};
 use crate::base::env::{Env, is_executable};
 
-/// Options under which the launcher copies, debugs or renames the program, and so would the watcher.
-const ACT_ON_PROGRAM: [(Launcher, &str); 3] = [
-    (Launcher::OpenMpi, "s preload-binary debug debugger tv stop-on-exec index-argv-by-rank"),
-    (Launcher::Hydra, "gtool gtoolfile gdb tv"),
-    (Launcher::Srun, "bcast send-libs"),
-];
+/// Space-separated names of options, or of Open MPI 5's `--runtime-options`.
+type Table = [(Launcher, &'static str)];
 
-/// Options under which a job is meant to outlive a rank.
-const TOLERATE_FAULTS: [(Launcher, &str); 2] = [
-    (Launcher::OpenMpi, "with-ft enable-recovery continuous max-restarts"),
-    (Launcher::Hydra, "disable-auto-cleanup"),
+/// Under these the launcher would copy, debug, wrap or rename the watcher in the program's place.
+const ACT_ON_PROGRAM: &Table = &[
+    (
+        OpenMpi,
+        "s preload-binary debug debugger tv stop-on-exec stop-in-init stop-in-app \
+         get-stack-traces exec-agent default-exec-agent index-argv-by-rank",
+    ),
+    (Hydra, "gtool gtoolfile gdb tv"),
+    (Srun, "bcast"),
 ];
+const VARIABLES_ACTING_ON_PROGRAM: &Table = &[(Hydra, "I_MPI_GTOOL"), (Srun, "SLURM_BCAST")];
+const PARAMETERS_ACTING_ON_PROGRAM: &str = "orte_fork_agent exec_agent odls_base_exec_agent";
+
+/// Under these a job is meant to go on without a rank, or to start it again. Open MPI's
+/// `--enable-recovery` is not among them: alone, it only hides the ranks' exit codes.
+const TOLERATE_FAULTS: &Table = &[
+    (OpenMpi, "with-ft continuous max-restarts"),
+    (Hydra, "disable-auto-cleanup"),
+    (Torchrun, "max-restarts max_restarts"),
+];
+const VARIABLES_TOLERATING_FAULTS: &Table =
+    &[(Hydra, "MPIR_CVAR_ENABLE_FT MPICH_ENABLE_FT"), (Torchrun, "PET_MAX_RESTARTS")];
+const PARAMETERS_TOLERATING_FAULTS: &str = "mpi_ft_enable orte_max_restarts";
+
+/// What stands against watching a command's ranks.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Obstacle {
+    NoJob,
+    /// A watcher would change how the job runs, for this cause.
+    InTheWay(&'static str),
+    /// A rank may die without the test failing.
+    ToleratesFaults,
+    /// Ranks are watched under this launcher only on request.
+    UnusualLauncher,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Watchable {
@@ -32,42 +55,55 @@ pub enum Watchable {
 }
 
 impl Command {
-    /// `env` is the one that the whole command starts with.
     pub fn watchable(&self, env: &Env) -> Watchable {
-        use Launcher::{Hydra, Mpi, OpenMpi, Srun};
-        if let Some(cause) = self.obstacle_to_watching() {
-            return Watchable::Never(cause);
-        }
-        let is_usual = matches!(self.launcher, OpenMpi | Hydra | Mpi | Srun);
-        if is_usual && !self.tolerates_faults(env) {
-            Watchable::ByDefault
-        } else {
-            Watchable::OnRequest
+        match self.obstacle_to_watching(env) {
+            None => Watchable::ByDefault,
+            Some(Obstacle::NoJob) => Watchable::Never("there is no launcher"),
+            Some(Obstacle::InTheWay(cause)) => Watchable::Never(cause),
+            Some(Obstacle::ToleratesFaults | Obstacle::UnusualLauncher) => Watchable::OnRequest,
         }
     }
 
-    fn obstacle_to_watching(&self) -> Option<&'static str> {
-        let forwarding = &self.forwarding;
-        if forwarding.launcher_at.is_none() {
-            return Some("the command's own words hold no launcher");
+    /// `env` is the one that the whole command starts with.
+    pub fn obstacle_to_watching(&self, env: &Env) -> Option<Obstacle> {
+        if !self.launcher.is_external() {
+            return Some(Obstacle::NoJob);
         }
-        let has_later_paths =
-            forwarding.has_several_parts() && self.has_option(&[(self.launcher, "path")]);
-        if self.program.is_none() {
-            Some("a file names the program")
+        if let Some(cause) = self.why_no_place_for_watcher() {
+            return Some(Obstacle::InTheWay(cause));
+        }
+        let requests = Requests::read(self, env);
+        if requests.act_on_program() {
+            Some(Obstacle::InTheWay("the launcher acts on the program itself"))
+        } else if requests.tolerate_faults() {
+            Some(Obstacle::ToleratesFaults)
+        } else if !matches!(requests.family, OpenMpi | Hydra | Mpi | Srun) {
+            Some(Obstacle::UnusualLauncher)
+        } else {
+            None
+        }
+    }
+
+    fn why_no_place_for_watcher(&self) -> Option<&'static str> {
+        let words = self.words();
+        let any_part = |holds: &dyn Fn(&Part) -> bool| self.parts.iter().any(holds);
+        if self.forwarding.launcher_at.is_none() {
+            Some("the launcher is inside a shell string")
+        } else if any_part(&|part| part.is_in_file) {
+            Some("a file names the programs")
+        } else if any_part(&|part| part.command.is_empty()) {
+            Some("a part of the line has no program")
+        } else if self.forwarding.starts_are_guessed {
+            Some("an unknown option leaves in doubt where the program stands")
+        } else if self.debugger || any_part(&|part| self.unwrap_part(part, &words).0.debugger) {
+            Some("a debugger runs the program")
+        } else if any_part(&|part| part.search_path.as_deref() != self.search_path()) {
+            Some("the parts look for their programs in different folders")
+        } else if self.launcher == Torchrun {
+            self.python_start().err()
         } else if self.launcher.runs_python_scripts() {
             Some("this launcher hands the program to Python")
-        } else if self.debugger {
-            Some("a debugger runs the program")
-        } else if self.has_option(&ACT_ON_PROGRAM)
-            || has_later_paths
-            || self.is_changed_by_launcher()
-        {
-            Some("the launcher acts on the program itself")
-        } else if forwarding.has_unknown_option && (self.is_far() || forwarding.has_several_parts())
-        {
-            Some("an unknown option leaves in doubt where the program stands")
-        } else if self.lacks_program() {
+        } else if any_part(&|part| self.lacks_program(part)) {
             // The launcher has the last word on that, and its own way to say so.
             Some("the program was not found")
         } else {
@@ -75,99 +111,92 @@ impl Command {
         }
     }
 
-    /// Whether the ranks may see other files than we do.
-    pub fn is_far(&self) -> bool {
-        self.remote || self.launcher_in_container
+    fn lacks_program(&self, part: &Part) -> bool {
+        let word = &self.argv[part.command.start];
+        let file = || find_program(word, &part.env, self.search_path(), self.launcher);
+        !self.is_far() && !file().is_some_and(|file| is_executable(&file))
+    }
+}
+
+/// What a launcher is asked for, by its options, variables and parameters.
+struct Requests<'a> {
+    command: &'a Command,
+    family: Launcher,
+    /// Each name, and the text that follows it, which may be its value.
+    options: Vec<(Word<'a>, Word<'a>)>,
+    parameters: Option<Parameters<'a>>,
+}
+
+impl<'a> Requests<'a> {
+    fn read(command: &'a Command, env: &'a Env) -> Self {
+        let family = command.family();
+        let may_be_open_mpi = matches!(family, OpenMpi | Mpi);
+        let parameters = may_be_open_mpi.then(|| Parameters::read(command, env));
+        let (words, mut options) = (command.words(), Vec::new());
+        for (&start, part) in command.forwarding.option_starts.iter().zip(&command.parts) {
+            add_options(&words[start..part.command.start], &mut options);
+        }
+        Self { command, family, options, parameters }
     }
 
-    /// The launcher's own list of folders to look for the program in.
-    pub fn search_path(&self) -> Option<&OsStr> {
-        self.search_path.as_deref()
+    fn act_on_program(&self) -> bool {
+        let Command { argv, parts, launcher_env, .. } = self.command;
+        // Open MPI gives `java` its class path.
+        let is_java =
+            |part: &Part| base_name(argv[part.command.start].as_encoded_bytes()) == b"java";
+        self.values(ACT_ON_PROGRAM).next().is_some()
+            || self.names(VARIABLES_ACTING_ON_PROGRAM).any(|name| launcher_env.raw(name).is_some())
+            || self.has_parameter(PARAMETERS_ACTING_ON_PROGRAM)
+            || (self.parameters.is_some() && parts.iter().any(is_java))
     }
 
-    fn lacks_program(&self) -> bool {
-        let follows_launcher = self.program.as_ref().map(|at| at.start)
-            == self.forwarding.command_starts.first().copied();
-        let is_missing = || !self.executable_file().is_some_and(|file| is_executable(&file));
-        follows_launcher && !self.is_far() && self.executable().is_some() && is_missing()
+    fn tolerate_faults(&self) -> bool {
+        let is_set = |name| {
+            let mut values = self.command.parts.iter().filter_map(|part| part.env.get(name));
+            values.any(|value| is_on(value.as_encoded_bytes()))
+        };
+        self.values(TOLERATE_FAULTS).any(is_on)
+            || self.names(VARIABLES_TOLERATING_FAULTS).any(is_set)
+            || self.has_parameter(PARAMETERS_TOLERATING_FAULTS)
     }
 
-    /// Open MPI gives `java` its class path, and srun has a variable for `--bcast`.
-    fn is_changed_by_launcher(&self) -> bool {
-        let mut programs =
-            self.forwarding.command_starts.iter().filter_map(|at| self.argv.get(*at));
-        match self.launcher {
-            Launcher::Srun => self.launcher_env.get("SLURM_BCAST").is_some(),
-            _ => {
-                self.may_be_open_mpi() && programs.any(|word| base_name(word.as_bytes()) == b"java")
-            }
+    /// The names in `table` that this launcher may know.
+    fn names(&self, table: &'static Table) -> impl Iterator<Item = &'static str> {
+        let family = self.family;
+        let applies = move |of: Launcher| of == family || (family == Mpi && of.is_mpirun());
+        table.iter().filter(move |(of, _)| applies(*of)).flat_map(|(_, names)| names.split(' '))
+    }
+
+    /// What follows each of the options that is in `table`.
+    fn values(&self, table: &'static Table) -> impl Iterator<Item = Word<'a>> {
+        let is_listed = move |name| self.names(table).any(|known| known.as_bytes() == name);
+        self.options.iter().filter(move |(name, _)| is_listed(*name)).map(|(_, value)| *value)
+    }
+
+    fn has_parameter(&self, names: &str) -> bool {
+        let Some(parameters) = &self.parameters else { return false };
+        let is_set = |name| {
+            parameters.all(name).first().is_some_and(|it| !it.is_empty() && is_on(it.as_bytes()))
+        };
+        names.split(' ').any(is_set)
+    }
+}
+
+/// Adds the options among `words`, and the items of a `--runtime-options` list as if they were too.
+fn add_options<'a>(words: &[Word<'a>], options: &mut Vec<(Word<'a>, Word<'a>)>) {
+    for (at, word) in words.iter().enumerate() {
+        let Some(option) = word.strip_prefix(b"--").or(word.strip_prefix(b"-")) else { continue };
+        let next = words.get(at + 1).copied().unwrap_or_default();
+        let (name, value) = assignment(option).unwrap_or((option, next));
+        if matches!(name, b"runtime-options" | b"rtos") {
+            let items = value.split(|byte| *byte == b',');
+            options.extend(items.map(|item| assignment(item).unwrap_or((item, b""))));
+        } else {
+            options.push((name, value));
         }
     }
+}
 
-    fn tolerates_faults(&self, env: &Env) -> bool {
-        let is_on = |value: &str| !["0", "false", "no"].contains(&value);
-        let by_parameter = || {
-            let parameters = Parameters::read(self, env);
-            let mut values = ["mpi_ft_enable", "orte_enable_recovery"]
-                .into_iter()
-                .flat_map(|name| parameters.all(name));
-            values.any(|value| is_on(&value))
-        };
-        let is_switched_off =
-            self.option_words().any(|word| matches!(word, b"no" | b"--with-ft=no"));
-        (self.has_option(&TOLERATE_FAULTS) && !is_switched_off)
-            || self.option_words().any(|word| word.windows(11).any(|part| part == b"recoverable"))
-            || self.env.text("MPIR_CVAR_ENABLE_FT").is_some_and(|value| is_on(&value))
-            || (self.may_be_open_mpi() && by_parameter())
-    }
-
-    fn has_option(&self, table: &[(Launcher, &str)]) -> bool {
-        let applies = |launcher| {
-            launcher == self.launcher
-                || (self.launcher == Launcher::Mpi && Launcher::is_mpirun(launcher))
-        };
-        let listed = || {
-            table
-                .iter()
-                .filter(|(launcher, _)| applies(*launcher))
-                .flat_map(|(_, names)| names.split(' '))
-        };
-        self.option_words().filter_map(|word| word.strip_prefix(b"-")).any(|word| {
-            let word = word.strip_prefix(b"-").unwrap_or(word);
-            let name = assignment(word).map_or(word, |(name, _)| name);
-            listed().any(|known| known.as_bytes() == name)
-        })
-    }
-
-    /// The launcher's options and their values, in all parts.
-    fn option_words(&self) -> impl Iterator<Item = Word<'_>> {
-        let parts = self.forwarding.option_starts.iter().zip(&self.forwarding.command_starts);
-        parts.flat_map(|(start, end)| &self.argv[*start..*end]).map(|word| word.as_bytes())
-    }
-
-    /// As `argv_forwarding`, with the words of `watcher` before the command of each part.
-    pub fn argv_watched(
-        &self,
-        watcher: &[OsString],
-        variables: &BTreeMap<&str, &str>,
-        env: &Env,
-    ) -> Vec<OsString> {
-        // Forwarding moves words, so each command is first marked with a byte that no word has.
-        let mut marked = self.clone();
-        for at in &self.forwarding.command_starts {
-            if let Some(word) = marked.argv.get_mut(*at).filter(|word| *word != ":") {
-                *word = ["\0".as_ref(), word.as_os_str()].join("".as_ref());
-            }
-        }
-        let mut argv = Vec::new();
-        for word in marked.argv_forwarding(variables, env) {
-            match word.as_bytes().strip_prefix(b"\0") {
-                Some(command) => {
-                    argv.extend(watcher.iter().cloned().chain([OsStr::from_bytes(command).into()]))
-                }
-                None => argv.push(word),
-            }
-        }
-        argv
-    }
+fn is_on(value: Word) -> bool {
+    !["0", "false", "no", "off"].iter().any(|off| value.eq_ignore_ascii_case(off.as_bytes()))
 }

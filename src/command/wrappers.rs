@@ -10,6 +10,8 @@ use super::word::{Word, base_name};
 /// What stands between a wrapper's name and the command that it runs.
 pub enum Prefix {
     Options(Grammar),
+    /// Options, for a tool that sets a project's variables.
+    Activation(Grammar),
     /// Options, then one word such as a duration or a CPU list.
     OptionsAndOperand(Grammar),
     /// Options and `A=b` words.
@@ -62,8 +64,8 @@ static WRAPPERS: &[(&str, &[&str], Prefix)] = {
         ("nsys", &["profile"], Options(words(&[("o t f output trace", Value)], ProbablyValue))),
         ("compute-sanitizer", &[], Options(words(&[("quiet q force-blocking-launches", Flag), ("tool log-file", Value)], ProbablyValue))),
         ("ncu", &[], Options(words(&[("f force-overwrite nvtx csv quiet", Flag), ("o k export set kernel-name", Value)], ProbablyValue))),
-        ("conda mamba micromamba", &["run"], Options(partial_getopt(&[("n p name prefix", Value)]))),
-        ("uv poetry pixi", &["run"], Options(partial_getopt(&[("with extra group python project environment", Value)]))),
+        ("conda mamba micromamba", &["run"], Activation(partial_getopt(&[("n p name prefix", Value)]))),
+        ("uv poetry pixi", &["run"], Activation(partial_getopt(&[("with extra group python project environment", Value)]))),
         ("hwloc-bind", &[], Until("")),
         ("apptainer singularity", &["exec"], Container(Runtime::Apptainer)),
         ("apptainer singularity", &["run"], Container(Runtime::Apptainer)),

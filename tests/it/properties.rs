@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use fastrand::Rng;
 use rankshim::base::env::Env;
-use rankshim::command::Command;
+use rankshim::command::{Command, Obstacle};
 use rankshim::machine::Machine;
 use rankshim::record::file_stem;
 use rankshim::rules::glob;
@@ -119,6 +119,95 @@ fn options_wrappers_and_the_tests_own_arguments_change_nothing() {
             "{line}"
         );
     }
+}
+
+/// `line` as it is run with the watcher `W`, or `None` if it cannot be watched.
+fn watched(line: &str, variables: &[(&str, &str)]) -> Option<String> {
+    let (command, env) = (read(&line.split_whitespace().collect::<Vec<_>>()), Env::default());
+    if matches!(command.obstacle_to_watching(&env), Some(Obstacle::NoJob | Obstacle::InTheWay(_))) {
+        return None;
+    }
+    let argv = command.argv_watched(&["W".into()], &variables.iter().copied().collect(), &env);
+    Some(argv.join(" ".as_ref()).into_string().unwrap())
+}
+
+#[test]
+fn a_watcher_stands_just_before_each_parts_command_and_changes_nothing_else() {
+    let launchers: [(&str, &[&str]); 3] = [
+        (
+            "mpirun.openmpi",
+            &["--mca k true", "-x B=-n", "-wdir /", "-H far", "--new=true", "--new 7"],
+        ),
+        (
+            "mpiexec.hydra",
+            &["-genv A true", "-env A=b", "-wdir /", "-hosts far", "-genvnone", "-l"],
+        ),
+        (
+            "srun --job-name=j",
+            &["-K0", "--export=ALL,A=b", "-D /", "-lu", "--mpi pmix", "--new -l"],
+        ),
+    ];
+    let before = ["env -i", "env A=1", "timeout 5", "apptainer exec -e image", "docker run image"];
+    let commands = [
+        "true",
+        "/bin/true",
+        "env -i true",
+        "nice -n 3 true",
+        "sh -c true",
+        "env mpiexec.hydra -n 2 true",
+        "env docker run image true",
+        "sh bind.sh ./rocshmem_tests",
+    ];
+    let arguments = ["-n 99", "mpirun", "--bcast", "--", "-s", "a:"];
+    let mut random = Rng::with_seed(10);
+    for _ in 0..3000 {
+        let (launcher, options) = launchers[random.usize(..launchers.len())];
+        let part = |_| {
+            let (dashes, command) =
+                (["", "--"][random.usize(..2)], random.choice(commands).unwrap());
+            let mut some = |pieces| pick(&mut random, pieces, 2).join(" ");
+            format!("{} {dashes} W {command} {}", some(options), some(&arguments))
+        };
+        let parts: Vec<_> = (0..3).map(part).collect();
+        let parts = parts[..random.usize(1..=3)].join(" : ");
+        let wanted = format!("{} {launcher} {parts}", pick(&mut random, &before, 1).concat());
+        let wanted = wanted.split_whitespace().collect::<Vec<_>>().join(" ");
+        let line = wanted.replace(" W ", " ");
+        let named = [("SLURM_JOB_NAME", "j")];
+
+        if !launcher.starts_with("srun") {
+            assert_eq!(watched(&line, &[]).as_ref(), Some(&wanted));
+        }
+        // With variables to forward, each watcher still leads its command.
+        let forwarding = watched(&line, &named).unwrap_or_else(|| panic!("{line}"));
+        let first_words = |line: &str| -> Vec<String> {
+            line.split(" W ").skip(1).map(|rest| rest.split(' ').next().unwrap().into()).collect()
+        };
+        assert_eq!(first_words(&forwarding), first_words(&wanted), "{forwarding}");
+        let words: Vec<_> = line.split(' ').collect();
+        let bare = read(&words).argv_forwarding(&named.into(), &Env::default());
+        assert_eq!(*forwarding.replace(" W ", " "), bare.join(" ".as_ref()));
+    }
+}
+
+#[test]
+fn any_words_are_survived_and_no_watcher_is_left_without_a_command() {
+    let words: Vec<_> = "-n 2 -x -genv --new -m -- - : : true true env gdb sh -c mpirun -H far"
+        .split(' ')
+        .collect();
+    let mut random = Rng::with_seed(11);
+    let mut watchable = 0;
+    for _ in 0..20_000 {
+        let launcher =
+            random.choice(["mpirun", "mpiexec.hydra", "srun", "python -m torch.distributed.run"]);
+        let line = format!("{} {}", launcher.unwrap(), pick(&mut random, &words, 6).join(" "));
+        read(&line.split_whitespace().collect::<Vec<_>>()).job_of_several();
+        let Some(watched) = watched(&line, &[]) else { continue };
+        watchable += 1;
+        assert!(watched.contains(" W ") && !watched.contains(" W : "), "{watched}");
+        assert!(!watched.ends_with(" W") && !watched.contains(" W W"), "{watched}");
+    }
+    assert!(watchable > 1000, "{watchable}");
 }
 
 #[test]
