@@ -27,6 +27,17 @@ pub enum Error {
         cause: String,
     },
     Machine(MachineFault),
+    WrongLauncher(WrongLauncher),
+}
+
+/// A program loads an MPI that cannot talk to its launcher.
+#[derive(Clone, Debug)]
+pub struct WrongLauncher {
+    pub program: PathBuf,
+    pub library: PathBuf,
+    pub library_mpi: &'static str,
+    pub launcher: PathBuf,
+    pub launcher_mpi: &'static str,
 }
 
 /// The machine's GPUs are not those that the caller counts on.
@@ -89,7 +100,23 @@ impl fmt::Display for Error {
             }
             Self::Content { file, line: None, cause } => write!(f, "{}: {cause}", file.display()),
             Self::Machine(fault) => fault.fmt(f),
+            Self::WrongLauncher(fault) => fault.fmt(f),
         }
+    }
+}
+
+impl fmt::Display for WrongLauncher {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { program, library, library_mpi, launcher, launcher_mpi } = self;
+        write!(
+            f,
+            "wrong launcher: {} loads {library_mpi} ({}), but {} is {launcher_mpi}'s, so each \
+             rank would be a world of one; use {library_mpi}'s launcher, or set watch_ranks = \
+             false to run it anyway",
+            program.display(),
+            library.display(),
+            launcher.display()
+        )
     }
 }
 

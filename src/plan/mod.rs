@@ -13,11 +13,13 @@ mod output_rules;
 pub mod rocshmem;
 mod site;
 pub mod test;
+mod watching;
+mod wrong_launcher;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::cli::options::Settings;
 use crate::rules::Origin;
@@ -28,6 +30,7 @@ pub use need::Need;
 pub use output_rules::OutputRules;
 pub use site::Site;
 pub use test::Test;
+pub use watching::RankWatching;
 
 #[derive(Default)]
 pub struct Plan<'a> {
@@ -41,6 +44,7 @@ pub struct Plan<'a> {
     pub set_env: BTreeMap<&'a str, &'a str>,
     pub output: OutputRules<'a>,
     pub fit: Fit,
+    pub watching: RankWatching,
     /// What `--expect-gpus` could not check.
     expectation_caveat: Option<&'static str>,
 }
@@ -65,10 +69,14 @@ impl<'a> Plan<'a> {
             set_env: applied.set_env.clone(),
             output: OutputRules::default(),
             fit,
+            watching: RankWatching::decide(applied.settings, facts.obstacle),
             expectation_caveat,
         };
         if plan.reason_to_skip().is_none() {
             applied.rules.iter().try_for_each(|rule| plan.output.add(&rule.actions))?;
+            if let Some(fault) = &facts.wrong_launcher {
+                return Err(Error::WrongLauncher(fault.clone()));
+            }
         }
         Ok(plan)
     }
@@ -88,6 +96,16 @@ impl<'a> Plan<'a> {
         };
         let caveats = of_fit.as_deref().into_iter().chain(self.expectation_caveat);
         Some(text::join(caveats, "; ")).filter(|text| !text.is_empty())
+    }
+
+    pub fn watches_ranks(&self) -> bool {
+        self.watching == RankWatching::On
+    }
+
+    /// What to warn of, if the settings ask for watchers that this command cannot have.
+    pub fn watching_warning(&self) -> Option<String> {
+        let RankWatching::Refused(cause) = self.watching else { return None };
+        Some(format!("the ranks cannot be watched: {cause}"))
     }
 
     pub fn watches_output(&self) -> bool {

@@ -22,6 +22,8 @@ const LOCK_RETRY: Duration = Duration::from_millis(5);
 /// A probe's whole output, with every byte escaped.
 const ENTRY_LIMIT: u64 = 7 << 20;
 
+pub type Answer = Result<String, Failure>;
+
 #[derive(Serialize, Deserialize)]
 pub enum Failure {
     TimedOut,
@@ -60,16 +62,39 @@ pub fn file_stamp(path: &Path) -> String {
 
 /// This host's answer to `question`, asked anew only when `stamp` has changed. Of several runs
 /// that start together, one asks and the rest wait for its answer.
-pub fn remember(
+pub fn remember(question: &str, stamp: &str, ask: impl FnOnce() -> Answer) -> Answer {
+    let (answer, stored) = recall_or_ask(question, stamp, &|_| true, ask);
+    if let Err(cause) = stored {
+        console::warn(format_args!("cannot write the cache in {}: {cause}", folder().display()));
+    }
+    answer
+}
+
+/// As [`remember`], for as long as the answer `still_holds`. It is for questions that are quick to
+/// ask, so a cache that cannot be written costs no warning.
+pub fn remember_while(
     question: &str,
     stamp: &str,
-    ask: impl FnOnce() -> Result<String, Failure>,
-) -> Result<String, Failure> {
+    still_holds: &dyn Fn(&str) -> bool,
+    ask: impl FnOnce() -> Answer,
+) -> Answer {
+    recall_or_ask(question, stamp, still_holds, ask).0
+}
+
+/// The answer, and how it went with storing it.
+fn recall_or_ask(
+    question: &str,
+    stamp: &str,
+    still_holds: &dyn Fn(&str) -> bool,
+    ask: impl FnOnce() -> Answer,
+) -> (Answer, io::Result<()>) {
     let key = xxh64(format!("{} {question}", host_name()).as_bytes(), 0);
     let folder = folder();
     let path = folder.join(format!("{key:016x}.json"));
-    if let Some(known) = open(&path, false).ok().and_then(|file| recall(&file, stamp)) {
-        return known;
+    let is_usable = |known: &Answer| known.as_deref().ok().is_none_or(still_holds);
+    let known_in = |file: &File| recall(file, stamp).filter(is_usable);
+    if let Some(known) = open(&path, false).ok().and_then(|file| known_in(&file)) {
+        return (known, Ok(()));
     }
     let file = DirBuilder::new()
         .recursive(true)
@@ -77,23 +102,23 @@ pub fn remember(
         .create(&folder)
         .and_then(|()| open(&path, true));
     if let Ok(file) = &file {
-        wait_for_lock(file)?;
-        if let Some(known) = recall(file, stamp) {
-            return known;
+        if let Err(cancelled) = wait_for_lock(file) {
+            return (Err(cancelled), Ok(()));
+        }
+        if let Some(known) = known_in(file) {
+            return (known, Ok(()));
         }
     }
     let answer = ask();
-    if !matches!(answer, Err(Failure::Other(_))) {
-        let entry = Entry { stamp: stamp.into(), answer: answer.as_ref().ok().cloned() };
-        // A reader that catches this half done finds no valid JSON, and waits for the lock.
-        let store = |file: File| {
-            file.set_len(0).and_then(|()| file.write_all_at(&serde_json::to_vec(&entry)?, 0))
-        };
-        if let Err(cause) = file.and_then(store) {
-            console::warn(format_args!("cannot write the cache in {}: {cause}", folder.display()));
-        }
+    if matches!(answer, Err(Failure::Other(_))) {
+        return (answer, Ok(()));
     }
-    answer
+    let entry = Entry { stamp: stamp.into(), answer: answer.as_ref().ok().cloned() };
+    // A reader that catches this half done finds no valid JSON, and waits for the lock.
+    let store = |file: File| {
+        file.set_len(0).and_then(|()| file.write_all_at(&serde_json::to_vec(&entry)?, 0))
+    };
+    (answer, file.and_then(store))
 }
 
 /// Waits for another run that is asking the same question. Without the lock, we just ask too.
@@ -131,7 +156,7 @@ fn open(path: &Path, write: bool) -> io::Result<File> {
     if is_ours { Ok(file) } else { Err(io::Error::other("the entry is not a file of this user's")) }
 }
 
-fn recall(file: &File, stamp: &str) -> Option<Result<String, Failure>> {
+fn recall(file: &File, stamp: &str) -> Option<Answer> {
     let mut bytes = Vec::with_capacity(4096);
     file.take(ENTRY_LIMIT).read_to_end(&mut bytes).ok()?;
     let entry =

@@ -2,6 +2,8 @@
 
 pub mod build;
 pub mod cache;
+mod elf;
+pub mod mpi;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -14,20 +16,25 @@ use rustix::event::{PollFd, PollFlags};
 use crate::base::exit::Exit;
 use crate::base::sys;
 use crate::process::{self, Front, Order, Signals, Tree, Watchdog};
-use cache::Failure;
+use cache::{Answer, Failure};
 
 const OUTPUT_LIMIT: usize = 1 << 20;
 
-type Answer = Result<String, Failure>;
-
 /// The program's standard output, if it exits 0.
 pub fn run(argv: &[OsString], library_path: Option<&OsStr>, limit: Duration) -> Answer {
-    let not_started = |cause| Failure::Other(format!("could not be started: {cause}"));
-    let signals = Signals::catch().map_err(not_started)?;
-    let mut watchdog = Watchdog::start(&signals, |front| {
+    run_after(argv, limit, || {
         if let Some(path) = library_path {
             sys::set_variable("LD_LIBRARY_PATH".as_ref(), path);
         }
+    })
+}
+
+/// As [`run`]. The program inherits the variables and folder that `prepare` sets; we do not.
+fn run_after(argv: &[OsString], limit: Duration, prepare: impl FnOnce()) -> Answer {
+    let not_started = |cause| Failure::Other(format!("could not be started: {cause}"));
+    let signals = Signals::catch().map_err(not_started)?;
+    let mut watchdog = Watchdog::start(&signals, |front| {
+        prepare();
         let answer = collect(argv, limit, front, &signals);
         front.report(answer.unwrap_or_else(|cause| Err(not_started(cause))));
     })

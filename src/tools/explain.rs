@@ -52,6 +52,9 @@ pub struct Explanation<'a> {
     retries: u32,
     /// Whether a rule judges the output.
     watches_output: bool,
+    watches_ranks: bool,
+    /// Why a launcher's ranks will not be watched.
+    unwatched_reason: Option<&'static str>,
     /// Which rank the asking process is, if a launcher started it.
     own_rank: Option<usize>,
     pub command: Vec<String>,
@@ -90,7 +93,9 @@ impl<'a> Explanation<'a> {
         }
         match Plan::decide(&facts) {
             Ok(plan) => shown.add(&plan, test, site),
-            Err(error @ Error::Machine(_)) => shown.reason = Some(error.to_string()),
+            Err(error @ (Error::Machine(_) | Error::WrongLauncher(_))) => {
+                shown.reason = Some(error.to_string());
+            }
             Err(error) => return Err(error),
         }
         Ok(shown)
@@ -112,6 +117,10 @@ impl<'a> Explanation<'a> {
         self.xfail = plan.xfail.map(String::from);
         self.retries = plan.settings.retries.unwrap_or(0);
         self.watches_output = plan.watches_output();
+        if self.action == Action::Run && self.launcher.is_external() {
+            self.watches_ranks = plan.watches_ranks();
+            self.unwatched_reason = plan.watching.why_not();
+        }
         self.timeout = plan.timeout().map(|timeout| timeout.as_secs_f64());
         self.rules = plan.rules.iter().map(|origin| (*origin).clone()).collect();
         if !plan.set_env.is_empty() {
@@ -133,11 +142,16 @@ impl<'a> Explanation<'a> {
         let filled = |text: String| Some(text).filter(|text| !text.is_empty());
         let variables = self.rank_env.iter().map(|(name, value)| format!("{name}={value}"));
         let place = if self.remote { "may be on other hosts" } else { "on this host" };
+        let watched = match self.unwatched_reason {
+            Some(reason) => Some(format!("no: {reason}")),
+            None => self.watches_ranks.then(|| "yes".into()),
+        };
         let rows = [
             ("command", Some(text::shell_line(&self.command))),
             ("launcher", Some(<&str>::from(self.launcher).into())),
             ("executable", Some(self.executable.as_deref().unwrap_or("unknown").into())),
             ("ranks", Some(format!("{}, {place}", number(self.ranks)))),
+            ("ranks watched", watched),
             ("variables", filled(text::shell_line(&variables.collect::<Vec<_>>()))),
             ("backend", self.backend.clone()),
             ("GPUs needed", self.gpus_needed.map(|gpus| gpus.to_string())),

@@ -1,6 +1,7 @@
 //! Command lines are only explained here, never run.
 
 mod inside;
+mod watched;
 
 use serde_json::{Value, json};
 
