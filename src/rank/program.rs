@@ -18,7 +18,10 @@ impl Program {
         let (word, mut argv) = (&command[0], command.to_vec());
         if brief.under_slurm {
             argv[0] = as_slurm_would(word).map_or_else(|| word.clone(), PathBuf::into_os_string);
-            return Self { file: argv[0].clone(), argv };
+            // A word that was not found on PATH names a file in the working folder.
+            let is_bare = !argv[0].as_bytes().contains(&b'/');
+            let file = Path::new(if is_bare { "." } else { "" }).join(&argv[0]);
+            return Self { file: file.into(), argv };
         }
         let is_open_mpi = Env::default().get("OMPI_COMM_WORLD_RANK").is_some();
         if is_open_mpi {
@@ -36,14 +39,15 @@ impl Program {
     }
 }
 
-/// Slurm puts the whole path in the program's place.
+/// Slurm puts the whole path in the program's place. It searches PATH even for `bin/test`.
 fn as_slurm_would(word: &OsStr) -> Option<PathBuf> {
-    let here = std::env::current_dir().ok()?;
-    if word.as_bytes().starts_with(b".") || word.as_bytes().starts_with(b"/") {
-        return Some(here.join(word));
+    match word.as_bytes().first()? {
+        b'/' => None,
+        b'.' => Some(std::env::current_dir().ok()?.join(word)),
+        _ => std::env::split_paths(&Env::default().raw("PATH")?)
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .find_map(|folder| in_folder(&folder, word)),
     }
-    let path = Env::default().raw("PATH").unwrap_or_default();
-    std::env::split_paths(&path).chain([here]).find_map(|folder| in_folder(&folder, word))
 }
 
 fn in_folder(folder: &Path, word: &OsStr) -> Option<PathBuf> {
