@@ -15,7 +15,7 @@ use rustix::stdio::{stderr, stdin, stdout};
 
 pub use poll::poll;
 pub use signals::{Cancellation, Order, Signals};
-pub use tree::{Tree, kill_children};
+pub use tree::{KILL_PATIENCE, LEFTOVER_GRACE, Tree, has_children, kill_children};
 pub use watchdog::{Front, Watchdog};
 
 /// The first thing that `main` does.

@@ -18,8 +18,10 @@ use crate::base::exit::Exit;
 use crate::base::sys;
 use crate::command::Launcher;
 
+/// For what a finished test leaves behind, which must not delay its result.
+pub const LEFTOVER_GRACE: Duration = Duration::from_millis(250);
 /// How long SIGKILL gets to work. A process stuck in a driver may never die.
-const KILL_PATIENCE: Duration = Duration::from_secs(3);
+pub const KILL_PATIENCE: Duration = Duration::from_secs(3);
 /// How often to look for orphans while the tree ends, since we are not told of every adoption.
 const ORPHAN_CHECK_PERIOD: Duration = Duration::from_millis(50);
 
@@ -165,7 +167,7 @@ fn passes_signals_on(process: &Process) -> bool {
         || ["timeout", "rankshim"].contains(&&*process.name)
 }
 
-pub(super) fn has_children() -> bool {
+pub fn has_children() -> bool {
     let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     rustix::process::waitid(WaitId::All, peek).is_ok()
 }

@@ -36,7 +36,7 @@ struct Watcher<'a> {
     signals: OwnedFd,
     /// The launcher has signalled the rank to end.
     told_to_end_by: Option<i32>,
-    /// The rank, if signals to us do not reach it by themselves.
+    /// The rank or its keeper, if signals to us do not reach the rank by themselves.
     relays_to: Option<Pid>,
 }
 
@@ -92,18 +92,23 @@ fn place(brief: &Brief) -> Place {
 
 impl Watcher<'_> {
     fn run(&mut self, start: &Start) -> io::Result<Exit> {
+        // A launcher that made no group for its child can signal only that process.
+        let is_signalled_alone = sys::process_group() != Some(getpid());
         if self.brief.is_far {
             let mut keeper = Keeper::start(start, &self.signals)?;
+            // Slurm signals each process of a step itself.
+            self.relays_to =
+                Some(keeper.pid()).filter(|_| is_signalled_alone && !self.brief.under_slurm);
             loop {
                 self.wait([PollFd::new(&keeper, PollFlags::IN)], None);
                 if let Some(ending) = keeper.ending() {
+                    self.relays_to = None;
                     return ending;
                 }
             }
         }
         let mut runner = Runner::start(start, None)?;
-        // A launcher that made no group for its child can signal only that process.
-        self.relays_to = Some(runner.pid).filter(|_| sys::process_group() != Some(getpid()));
+        self.relays_to = Some(runner.pid).filter(|_| is_signalled_alone);
         loop {
             self.wait(runner.interests(), None);
             if let Some(status) = runner.step() {

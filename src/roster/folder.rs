@@ -1,30 +1,66 @@
 //! The roster's folder, from the watchdog's side and from a watcher's.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Instant, SystemTime};
 
+use serde::Serialize;
 use tempfile::TempDir;
 
 use super::notes::{Life, Note, Place};
+use super::requests::{self, Request, Requests};
 
 const NOTES: &str = "notes";
 /// An empty file that says a rank has ended, so that another's watcher need not read every note.
 const ENDED: &str = "ended";
 
 /// The folder of one launch, which only this user can enter. It is removed when dropped.
-pub struct Roster(TempDir);
+pub struct Roster {
+    folder: TempDir,
+    has_keepers: bool,
+    next_beat: Cell<Instant>,
+}
 
 impl Roster {
-    pub fn create_in(parent: &Path) -> io::Result<Self> {
+    pub fn create_in(parent: &Path, has_keepers: bool) -> io::Result<Self> {
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         let mut builder = tempfile::Builder::new();
         builder.prefix(".rankshim-ranks.").permissions(private);
-        builder.tempdir_in(std::path::absolute(parent)?).map(Self)
+        let folder = builder.tempdir_in(std::path::absolute(parent)?)?;
+        if has_keepers {
+            File::create_new(folder.path().join(requests::FILE))?;
+        }
+        Ok(Self { folder, has_keepers, next_beat: Cell::new(Instant::now()) })
     }
 
     pub fn path(&self) -> &Path {
-        self.0.path()
+        self.folder.path()
+    }
+
+    pub fn has_keepers(&self) -> bool {
+        self.has_keepers
+    }
+
+    /// Returns the request's number.
+    pub(super) fn ask(&self, request: &Request) -> io::Result<usize> {
+        let number = Requests::read(self.path())?.all.len();
+        append(self.open_requests()?, request)?;
+        Ok(number)
+    }
+
+    /// Shows the keepers that the watchdog still lives. Says when to call again at the latest.
+    pub fn beat(&self) -> Instant {
+        if Instant::now() >= self.next_beat.get() {
+            let _ = self.open_requests().and_then(|file| file.set_modified(SystemTime::now()));
+            self.next_beat.set(Instant::now() + requests::HEARTBEAT);
+        }
+        self.next_beat.get()
+    }
+
+    fn open_requests(&self) -> io::Result<File> {
+        File::options().append(true).open(self.path().join(requests::FILE))
     }
 
     /// The ranks that have started, in order.
@@ -39,6 +75,7 @@ impl Roster {
 pub struct Entry {
     folder: PathBuf,
     stem: String,
+    job_size: Option<usize>,
 }
 
 impl Entry {
@@ -46,7 +83,7 @@ impl Entry {
     pub fn begin(folder: &Path, place: &Place) -> io::Result<Self> {
         let rank = place.rank.map(|rank| rank.to_string()).unwrap_or_default();
         let stem = format!("{rank}.{}.{}", place.host.replace('/', "_"), std::process::id());
-        let entry = Self { folder: folder.into(), stem };
+        let entry = Self { folder: folder.into(), stem, job_size: place.size };
         append(File::create_new(entry.path(NOTES))?, &Note::Started(place.clone()))?;
         Ok(entry)
     }
@@ -65,6 +102,14 @@ impl Entry {
         }
     }
 
+    pub fn job_size(&self) -> Option<usize> {
+        self.job_size
+    }
+
+    pub fn requests(&self) -> io::Result<Requests> {
+        Requests::read(&self.folder)
+    }
+
     pub fn mark_as_ended(&self) {
         let _ = File::create_new(self.path(ENDED));
     }
@@ -76,8 +121,8 @@ impl Entry {
     }
 }
 
-fn append(mut file: File, note: &Note) -> io::Result<()> {
-    let mut line = serde_json::to_vec(note)?;
+fn append(mut file: File, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     file.write_all(&line)
 }

@@ -6,8 +6,12 @@
 
 mod brief;
 mod folder;
+pub mod keepers;
 mod notes;
+mod requests;
+pub mod shim;
 
 pub use brief::Brief;
 pub use folder::{Entry, Roster};
 pub use notes::{End, Life, Note, Place, now};
+pub use requests::{Answer, HEARTBEAT, Request, Requests, Sighting, StackLine, look_period};

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::requests::Answer;
 use crate::base::exit::Exit;
 
 /// Microseconds since 1970, by the clock of the host that notes it.
@@ -18,6 +19,10 @@ pub enum Note {
     Ended(End),
     /// The watcher held a skip code back, and let the launcher have it at this time.
     SkipPassedOn(u64),
+    /// From the keeper, to the request of this number.
+    Answered(usize, Answer),
+    /// Nothing of the rank is left for its keeper to end.
+    KeeperLeft,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -47,6 +52,9 @@ pub struct Life {
     /// `None` while it runs, or if the launcher killed the watcher too.
     pub end: Option<End>,
     pub skip_passed_on_at: Option<u64>,
+    /// Its keeper's latest, with the number of the request.
+    pub(super) answer: Option<(usize, Answer)>,
+    pub has_keeper_left: bool,
 }
 
 impl Life {
@@ -55,18 +63,46 @@ impl Life {
         self.file.with_extension(kind)
     }
 
+    /// The same rank, with none of its notes read yet.
+    pub fn unread(&self) -> Self {
+        Self::new(self.place.clone(), self.file.clone())
+    }
+
+    fn new(place: Place, file: PathBuf) -> Self {
+        Self {
+            place,
+            file,
+            end: None,
+            skip_passed_on_at: None,
+            answer: None,
+            has_keeper_left: false,
+        }
+    }
+
+    pub(super) fn read_again(&mut self) {
+        if let Some(life) = Self::read(self.file.clone()) {
+            *self = life;
+        }
+    }
+
     /// A line that is cut short or damaged counts as unwritten.
     pub(super) fn read(file: PathBuf) -> Option<Self> {
         let notes = std::fs::read(&file).ok()?;
         let lines = notes.split(|byte| *byte == b'\n');
         let mut notes = lines.filter_map(|line| serde_json::from_slice(line).ok());
         let Some(Note::Started(place)) = notes.next() else { return None };
-        let mut life = Self { place, file, end: None, skip_passed_on_at: None };
+        let mut life = Self::new(place, file);
         for note in notes {
             match note {
                 Note::Started(_) => {}
-                Note::Ended(end) => life.end = Some(end),
+                Note::Ended(mut end) => {
+                    // Its keeper did what the launcher had failed to do.
+                    end.by_launcher |= matches!(life.answer, Some((_, Answer::Sweeping)));
+                    life.end = Some(end);
+                }
                 Note::SkipPassedOn(at) => life.skip_passed_on_at = Some(at),
+                Note::Answered(request, answer) => life.answer = Some((request, answer)),
+                Note::KeeperLeft => life.has_keeper_left = true,
             }
         }
         Some(life)

@@ -7,7 +7,7 @@ use crate::base::console;
 use crate::command::{Launcher, Watchable};
 use crate::plan::{Plan, Test};
 use crate::record::files::Files;
-use crate::roster::{Brief, Roster};
+use crate::roster::{Brief, Roster, shim};
 
 pub struct Watching {
     pub roster: Roster,
@@ -48,7 +48,8 @@ impl Watching {
         let rank_logs = settings.rank_logs == Some(true);
         // The log folder is the one most likely to be shared with other hosts.
         let log_folder = files.spill_folder().filter(|_| command.is_far() || rank_logs);
-        let roster = Roster::create_in(log_folder.unwrap_or(&std::env::temp_dir()))?;
+        let roster =
+            Roster::create_in(log_folder.unwrap_or(&std::env::temp_dir()), command.is_far())?;
         let brief = Brief {
             folder: roster.path().into(),
             is_far: command.is_far(),
@@ -61,7 +62,9 @@ impl Watching {
             search_path: command.search_path().map(OsString::from),
         };
         let binary = std::env::current_exe()?.canonicalize()?;
-        let watcher: Vec<_> = [binary.into()].into_iter().chain(brief.into_words()).collect();
+        let mut watcher = if brief.is_far { shim::words().into() } else { Vec::new() };
+        watcher.push(binary.into());
+        watcher.extend(brief.into_words());
         Ok(Self { roster, argv: command.argv_watched(&watcher, &plan.set_env, &test.env) })
     }
 }

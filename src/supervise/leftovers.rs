@@ -56,7 +56,7 @@ impl Settling {
             return Flow::Going;
         }
         self.next_look = now + LOOK_EVERY;
-        let leftovers = table::live_descendants();
+        let leftovers = table::live_test_processes();
         let is_busy = now < self.began + BUSY_PATIENCE && leftovers.iter().any(Process::is_busy);
         let (filters, idlers) = split_off_filters(leftovers);
         let has_flowed = match self.length.replace(length) {

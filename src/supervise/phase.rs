@@ -2,20 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::process::{Signal, kill_process};
-
 use super::events::{Events, LOOK_EVERY};
 use super::hang::{self, Occasion};
 use super::launch::Launch;
 use super::leftovers::{self, Flow, Settling};
 use crate::base::exit::Exit;
 use crate::base::{duration, text};
+use crate::command::Launcher;
 use crate::process::table::{self, Process};
-use crate::process::{Cancellation, Tree};
+use crate::process::{Cancellation, LEFTOVER_GRACE, Tree};
+use crate::roster::{Roster, keepers};
 use crate::verdict::{Ending, Judge};
 
-/// For what a finished test leaves behind, which must not delay its result.
-const LEFTOVER_GRACE: Duration = Duration::from_millis(250);
 /// How long before the launcher's own limit the report is written, unless that limit is short.
 const REPORT_LEAD: Duration = Duration::from_secs(12);
 const LEFT_BEHIND: &str = "ending what the test left behind";
@@ -44,18 +42,25 @@ struct Watch<'w, 'a, 'b> {
     tree: Tree,
     started: Instant,
     launch: &'w Launch<'w>,
+    /// The roster, if the ranks are far and so have keepers.
+    keepers: Option<&'w Roster>,
     events: &'w mut Events<'a, 'b>,
 }
 
 /// Runs until nothing of the test is alive, or until it passes and keeps its children.
 pub fn watch(launch: &Launch, tree: Tree, started: Instant, events: &mut Events) -> (Ending, bool) {
-    let mut watch = Watch { launch, tree, started, events };
+    let keepers = launch.roster.filter(|roster| roster.has_keepers());
+    let mut watch = Watch { launch, tree, started, keepers, events };
     let mut phase = Phase::Running(watch.early_report());
     // Each handler looks at the state before it waits, so no exit or order can be missed.
     loop {
         watch.tree.reap();
         phase = match (phase, watch.events.cancellation) {
             (Phase::Over { ending, keeps_children }, _) => return (ending, keeps_children),
+            (Phase::Running(_), Some(cancellation)) => {
+                watch.call_roll(cancellation);
+                watch.cancelled(cancellation)
+            }
             (_, Some(cancellation)) => watch.cancelled(cancellation),
             (Phase::Running(early_report), _) => watch.running(early_report),
             (Phase::Settling(ending, settling), _) => watch.settling(ending, settling),
@@ -77,8 +82,14 @@ impl Watch<'_, '_, '_> {
             return Phase::Running(None);
         }
         let report_at = early_report.map(|report| report.at);
-        self.events.wait(self.events.deadline.into_iter().chain(report_at).min());
+        self.wait(self.events.deadline.into_iter().chain(report_at).min());
         Phase::Running(early_report)
+    }
+
+    /// Waits for anything to happen. Keepers go on hearing from us meanwhile.
+    fn wait(&mut self, until: Option<Instant>) {
+        let next_beat = self.keepers.map(Roster::beat);
+        self.events.wait(until.into_iter().chain(next_beat).min());
     }
 
     fn exited(&mut self, status: Exit) -> Phase {
@@ -98,16 +109,14 @@ impl Watch<'_, '_, '_> {
         }
         // While our own reader is what holds the output up, the clock stands still.
         if self.events.tee.is_waiting_for_reader() && !self.events.is_overdue() {
-            self.events.wait(self.events.deadline);
+            self.wait(self.events.deadline);
             return Phase::Settling(ending, Settling::resume());
         }
         match settling.look(self.events.tee.bytes_read(), self.may_keep_children(&ending)) {
             Flow::Going => {}
             Flow::HeldOpenBy(idlers) => {
                 self.name(LEFT_BEHIND, &idlers);
-                for idler in idlers {
-                    let _ = kill_process(idler.pid, Signal::TERM);
-                }
+                idlers.iter().for_each(Process::ask_to_end);
             }
             Flow::Stopped => return self.settled(ending),
             Flow::Endless => {
@@ -118,26 +127,20 @@ impl Watch<'_, '_, '_> {
                 return self.settled(ending);
             }
         }
-        self.events.wait(Some(settling.next_look));
+        self.wait(Some(settling.next_look));
         Phase::Settling(ending, settling)
     }
 
     fn settled(&mut self, ending: Ending) -> Phase {
-        if !self.tree.is_empty() {
-            if self.may_keep_children(&ending) {
-                self.events.tee.drain();
-                if self
-                    .launch
-                    .rule(&ending, self.started, &self.events.tee)
-                    .0
-                    .outcome
-                    .verdict
-                    .is_pass()
-                {
-                    return Phase::Over { ending, keeps_children: true };
-                }
+        if self.may_keep_children(&ending) && (!self.tree.is_empty() || self.has_far_leftovers()) {
+            self.events.tee.drain();
+            let (ruling, _) = self.launch.rule(&ending, self.started, &self.events.tee);
+            if ruling.outcome.verdict.is_pass() {
+                return Phase::Over { ending, keeps_children: true };
             }
-            self.name(LEFT_BEHIND, &table::live_descendants());
+        }
+        if !self.tree.is_empty() {
+            self.name(LEFT_BEHIND, &table::live_test_processes());
             self.tree.end(libc::SIGTERM, false, self.grace().min(LEFTOVER_GRACE));
         }
         self.sweeping(ending)
@@ -145,14 +148,20 @@ impl Watch<'_, '_, '_> {
 
     fn timed_out(&mut self, after: Duration) -> Phase {
         let heading = format!("no end after {}", duration::show(after));
-        hang::report(
-            self.launch.judge.test,
-            &heading,
-            Occasion::Timeout,
-            &mut Listener { events: self.events, until_exit_of: None },
-        );
+        self.report(&heading, Occasion::Timeout);
         self.tree.end(libc::SIGTERM, false, self.grace());
         Phase::Sweeping(Ending::TimedOut { after })
+    }
+
+    /// SIGTERM is how Meson and Slurm time a test out, so it may well have hung.
+    fn call_roll(&mut self, cancellation: Cancellation) {
+        let has_ranks = self.launch.judge.test.command.launcher != Launcher::None;
+        // The death of the front process counts as a SIGTERM too.
+        let is_sigterm = cancellation.signal == libc::SIGTERM && !self.events.front.is_gone();
+        let has_log = self.launch.log_heading.is_some();
+        if is_sigterm && has_ranks && has_log && self.tree.status().is_none() {
+            self.report("SIGTERM came before the end", Occasion::Cancellation);
+        }
     }
 
     /// A cancellation overtakes any phase. Only the first call signals anything.
@@ -165,8 +174,15 @@ impl Watch<'_, '_, '_> {
     fn sweeping(&mut self, ending: Ending) -> Phase {
         let next_look = if self.tree.is_empty() { None } else { self.tree.continue_ending() };
         if !self.tree.is_empty() {
-            self.events.wait(next_look);
+            self.wait(next_look);
             return Phase::Sweeping(ending);
+        }
+        // Only now, since a launcher is left to end its own ranks first.
+        if let Some(roster) = self.keepers {
+            keepers::sweep(roster, || {
+                self.wait(Some(Instant::now() + LOOK_EVERY));
+                true
+            });
         }
         self.events.tee.drain();
         let unkillable = std::mem::take(&mut self.tree.unkillable);
@@ -188,9 +204,17 @@ impl Watch<'_, '_, '_> {
         if !self.launch.judge.may_retry() {
             self.events.tee.release();
         }
-        let mut listener = Listener { events: self.events, until_exit_of: Some(&self.tree) };
         let heading = format!("{} until the launcher's own timeout", duration::show(lead));
-        hang::report(self.launch.judge.test, &heading, Occasion::Early { lead }, &mut listener);
+        self.report(&heading, Occasion::Early { lead });
+    }
+
+    fn report(&mut self, heading: &str, occasion: Occasion) {
+        let (test, roster) = (self.launch.judge.test, self.launch.roster);
+        hang::report(test, roster, heading, occasion, &mut Listener { watch: self, occasion });
+    }
+
+    fn has_far_leftovers(&self) -> bool {
+        self.keepers.is_some_and(|roster| roster.lives().iter().any(|life| !life.has_keeper_left))
     }
 
     fn may_keep_children(&self, ending: &Ending) -> bool {
@@ -216,20 +240,27 @@ impl Watch<'_, '_, '_> {
 }
 
 /// Takes a hang report, and keeps the output moving meanwhile.
-struct Listener<'l, 'a, 'b> {
-    events: &'l mut Events<'a, 'b>,
-    /// An early report is of no more use once this command has exited, or our own time is up.
-    until_exit_of: Option<&'l Tree>,
+struct Listener<'l, 'w, 'a, 'b> {
+    watch: &'l mut Watch<'w, 'a, 'b>,
+    occasion: Occasion,
 }
 
-impl hang::Audience for Listener<'_, '_, '_> {
+impl hang::Audience for Listener<'_, '_, '_, '_> {
     fn announce(&mut self, lines: std::fmt::Arguments) {
-        self.events.tee.show_and_log_line(lines);
+        self.watch.events.tee.show_and_log_line(lines);
     }
 
     fn pause(&mut self) -> bool {
-        self.events.wait(Some(Instant::now() + LOOK_EVERY));
-        let is_overtaken = |tree: &Tree| tree.has_root_exited() || self.events.is_overdue();
-        self.events.cancellation.is_none() && !self.until_exit_of.is_some_and(is_overtaken)
+        self.watch.wait(Some(Instant::now() + LOOK_EVERY));
+        let Watch { events, tree, .. } = &self.watch;
+        let is_cancelled = events.cancellation.is_some();
+        match self.occasion {
+            Occasion::Cancellation => !events.must_kill,
+            Occasion::Timeout => !is_cancelled,
+            // It is of no more use once the command has exited, or our own time is up.
+            Occasion::Early { .. } => {
+                !(is_cancelled || tree.has_root_exited() || events.is_overdue())
+            }
+        }
     }
 }

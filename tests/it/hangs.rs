@@ -46,7 +46,8 @@ fn ranks_that_have_gone_are_listed_and_a_hung_tool_is_not_waited_for() {
     sandbox.script("bin/eu-stack", "sleep 1000");
     sandbox.script("rank", "case $PMI_RANK in 1|2) exec touch ready.$PMI_RANK;; esac; touch ready.$PMI_RANK; sleep 1000");
     time_out(&sandbox, "t mpirun.mpich -n 4 ./rank")
-        .says("already gone: ranks 1-2")
+        .says("already gone: ranks 1-2 on ")
+        .says(", with exit code 0\n")
         .says("did not answer in time");
     assert_eq!(sandbox.survivors(), []);
 }
@@ -82,6 +83,51 @@ fn the_early_report_kills_nothing() {
     sandbox.script("bin/eu-stack", "touch asked; exec sleep 1000");
     sandbox.script("bin/mpirun", "PMI_RANK=0 sh -c 'until [ -e asked ]; do sleep 0.01; done'");
     sandbox.run("t mpirun --timeout 2 a").exits(0).says("until the launcher's own timeout");
+}
+
+#[test]
+fn the_report_for_a_thousand_ranks_fits_on_a_screen() {
+    let sandbox = Sandbox::new();
+    // Some ranks have stacks and endings all their own.
+    sandbox.script(
+        "rank",
+        "case $PMI_RANK in 9?) touch ready.$PMI_RANK; exit $PMI_RANK;; esac; exec ./stall",
+    );
+    crate::clusters::build_ranks(&sandbox);
+    sandbox.script(
+        "bin/eu-stack",
+        "case $3 in *0) echo \"#0 0x1 call_$3\";; *) echo '#0 0x1 main';; esac",
+    );
+    sandbox.script(
+        "bin/mpiexec",
+        "shift 2; for rank in $(seq 0 999); do PMI_RANK=$rank PMI_SIZE=1000 \"$@\" & done
+        for other in $(seq 50); do sleep 1000 & done; wait",
+    );
+    // So many processes must not starve the tests that run beside this one.
+    let child = sandbox.start("t nice -n 5 mpiexec -n 1000 ./rank");
+    (0..1000).for_each(|rank| sandbox.await_file(&format!("ready.{rank}")));
+    signal(&child, Signal::VTALARM);
+    let ran =
+        finish(child).exits(124).says("  ranks 0-89,100-999  on ").says("already gone: rank 9");
+    let report: Vec<_> = ran.err.lines().filter(|line| line.starts_with("  ")).collect();
+    assert!(report.len() <= 22 && report.iter().all(|line| line.len() < 250), "{}", ran.err);
+}
+
+#[test]
+fn sigterm_logs_the_roll_call_of_ranks_and_takes_no_stack() {
+    let sandbox = Sandbox::new();
+    crate::clusters::build_ranks(&sandbox);
+    let child = sandbox.start("t mpirun.mpich -n 2 ./stall");
+    crate::clusters::await_ranks(&sandbox, 2);
+    signal(&child, Signal::TERM);
+    finish(child).dies_of(Signal::TERM).never_shows("stacks");
+    assert!(
+        sandbox.read("t.log").contains("SIGTERM came before the end; still alive:\n  rank 0  pid")
+    );
+
+    let plain = sandbox.hold("plain");
+    signal(&plain, Signal::TERM);
+    finish(plain).never_shows("still alive");
 }
 
 fn build_waiter(sandbox: &Sandbox) {

@@ -1,10 +1,11 @@
-//! A real one-node Slurm on loopback, with its own configuration and munge key. It needs root.
+//! A real Slurm with two nodes on loopback, with its own configuration and munge key. It needs root.
 
 use std::net::TcpListener;
 use std::process::{Child, Stdio};
 
+use crate::clusters::{assert_nothing_remains, build_ranks};
 use crate::support::fixtures::EIGHT_GPUS;
-use crate::support::{Sandbox, await_that};
+use crate::support::{PROJECT, Ran, Sandbox, await_that};
 
 struct Cluster {
     sandbox: Sandbox,
@@ -15,8 +16,8 @@ impl Cluster {
     fn start() -> Self {
         let mut sandbox = Sandbox::on(EIGHT_GPUS);
         let home = sandbox.path("slurm").display().to_string();
-        let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [controller_port, node_port] =
+        let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let [controller_port, port1, port2] =
             listeners.map(|listener| listener.local_addr().unwrap().port());
         let user = sandbox.sh("id -un").out;
         let user = user.trim();
@@ -24,12 +25,15 @@ impl Cluster {
             "slurm/slurm.conf",
             format!(
                 "ClusterName=test\nSlurmctldHost=localhost(127.0.0.1)\nSlurmctldPort={controller_port}\n\
-                 SlurmdPort={node_port}\nSlurmUser={user}\nSlurmdUser={user}\nAuthInfo=socket={home}/munge\n\
-                 StateSaveLocation={home}/state\nSlurmdSpoolDir={home}/spool\nSlurmctldPidFile={home}/c.pid\n\
-                 SlurmdPidFile={home}/d.pid\nProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\n\
+                 SlurmUser={user}\nSlurmdUser={user}\nAuthInfo=socket={home}/munge\n\
+                 StateSaveLocation={home}/state\nSlurmdSpoolDir={home}/spool/%n\nSlurmctldPidFile={home}/c.pid\n\
+                 SlurmdPidFile={home}/%n.pid\nProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\n\
                  MpiDefault=none\nMailProg=/bin/true\nSelectType=select/cons_tres\nGresTypes=gpu\n\
                  CommunicationParameters=NoCtldInAddrAny,NoInAddrAny\nSlurmdParameters=config_overrides\n\
-                 NodeName=localhost NodeAddr=127.0.0.1 CPUs=8 Gres=gpu:2\n\
+                 NodeName=DEFAULT CPUs=8 Gres=gpu:2\n\
+                 NodeName=node1 NodeHostname=localhost NodeAddr=127.0.0.1 Port={port1}\n\
+                 NodeName=node2 NodeHostname=localhost NodeAddr=127.0.0.1 Port={port2}\n\
+                 SchedulerParameters=bf_interval=1\n\
                  PartitionName=all Nodes=ALL Default=YES State=UP\n"
             ),
         );
@@ -37,7 +41,7 @@ impl Cluster {
         sandbox.write("slurm/gres.conf", "Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n");
         sandbox.set("SLURM_CONF", format!("{home}/slurm.conf"));
         sandbox
-            .sh("mkdir slurm/state slurm/spool; umask 077; head -c 128 /dev/urandom > slurm/key")
+            .sh("mkdir -p slurm/state slurm/spool/node{1,2}; umask 077; head -c 128 /dev/urandom > slurm/key")
             .exits(0);
         let daemon = |line: String| {
             let words = shlex::split(&line).unwrap();
@@ -54,10 +58,17 @@ impl Cluster {
         let mut daemons =
             vec![daemon(format!("munged --foreground --force --socket {home}/munge {files}"))];
         sandbox.await_file("slurm/munge");
-        daemons.extend([daemon("slurmctld -D".into()), daemon("slurmd -D -N localhost".into())]);
+        let lines = ["slurmctld -D", "slurmd -D -N node1", "slurmd -D -N node2"];
+        daemons.extend(lines.map(|line| daemon(line.into())));
         let cluster = Self { sandbox, daemons };
-        await_that("an idle node", || cluster.sandbox.sh("sinfo -h -o %t").out.trim() == "idle");
+        await_that("idle nodes", || cluster.sandbox.sh("sinfo -h -o %t").out.trim() == "idle");
         cluster
+    }
+
+    /// Ranks 0 and 1 are on node1, and ranks 2 and 3 on node2.
+    fn on_two_nodes(&self, script: &str) -> Ran {
+        self.sandbox.write("job", script);
+        self.sandbox.sh("salloc -Q -N 2 --ntasks-per-node 2 bash job")
     }
 }
 
@@ -116,5 +127,94 @@ fn fit_steps_and_ranks_under_real_slurm() {
         await_that("the step's ranks to end", || {
             !sandbox.survivors().iter().any(|(_, command)| command.starts_with("sleep"))
         });
+    }
+}
+
+#[test]
+fn a_hang_on_another_node_is_reported_and_nothing_survives_it() {
+    let cluster = Cluster::start();
+    build_ranks(&cluster.sandbox);
+    // The allocation is held, so that its end cannot be what cleans up.
+    let stall_until = |signal: &str| {
+        let ran = cluster.on_two_nodes(&format!(
+            "rm -f ready.*; rankshim t srun ./litter ./stall 2 &
+             for rank in 0 1 2 3; do until [ -e ready.$rank ]; do sleep 0.01; done; done
+             kill -{signal} $!; wait $!; status=$?
+             for try in $(seq 1200); do [ -z \"$(squeue -h -s)\" ] && exit $status; sleep 0.05; done"
+        ));
+        assert_nothing_remains(&cluster.sandbox);
+        ran
+    };
+    stall_until("VTALRM")
+        .exits(124)
+        .says("  ranks 0-1,3: pause < wait_for_all < main\n")
+        .says("  rank 2: pause < stay_away < main   <-- the odd one out (on node2)\n");
+    stall_until("KILL").exits(137);
+    cluster.on_two_nodes("rankshim t srun ./litter true").exits(0);
+    assert_nothing_remains(&cluster.sandbox);
+}
+
+#[test]
+fn verdicts_name_the_rank_and_its_node() {
+    let cluster = Cluster::start();
+    let sandbox = &cluster.sandbox;
+    sandbox.script(
+        "rank",
+        "touch ready.$SLURM_PROCID; [ $SLURM_PROCID = 3 ] || exec sleep 1000
+        for rank in 0 1 2; do until [ -e ready.$rank ]; do sleep 0.01; done; done; kill -SEGV $$",
+    );
+    cluster
+        .on_two_nodes("rankshim t srun --kill-on-bad-exit ./rank")
+        .exits(139)
+        .says("rank 3 on node2 was killed by SIGSEGV; the launcher then ended ranks 0-2");
+    sandbox
+        .sh("rankshim t srun -n 2 -w node1 true : -n 1 -w node2 sh -c 'exit 3'")
+        .exits(3)
+        .says("rank 2 on node2 exited with code 3");
+
+    // These act on the program itself, so no watcher stands before it.
+    sandbox.write("programs", "0-3 /bin/sh -c 'cat /proc/$PPID/comm'\n");
+    let parent = "/bin/sh -c 'cat /proc/$PPID/comm'";
+    for line in ["--multi-prog programs".into(), format!("--bcast=$PWD/copy -N 1 -n 1 {parent}")] {
+        let ran = cluster.on_two_nodes(&format!("rankshim t srun {line}"));
+        ran.exits(0).prints("slurmstepd").never_shows("rankshim-rank");
+    }
+}
+
+#[test]
+fn a_task_sees_what_it_sees_bare() {
+    let cluster = Cluster::start();
+    let sandbox = &cluster.sandbox;
+    sandbox.sh(&format!("mkdir sub; cc -o observe {PROJECT}/tests/it/clusters/observe.c")).exits(0);
+    sandbox
+        .sh("cp observe sub/observe; cp observe bin/on-path; cp observe on-path; cp observe sub/below")
+        .exits(0);
+    for line in [
+        "./observe a 'b c'",
+        "observe",
+        "on-path",
+        "sub/observe",
+        "$PWD/observe",
+        "--chdir sub below",
+        "--chdir sub ../observe",
+        "--export=NONE on-path",
+        "--export=NONE observe",
+        "--pty ./observe",
+    ] {
+        let seen = |shim: &str| {
+            let step = format!("{shim} srun -N 1 -n 1 {line}");
+            sandbox.write("step", &step);
+            let script = if line.contains("--pty") {
+                "script -qec 'bash step' /dev/null"
+            } else {
+                "echo typed | bash step"
+            };
+            let ran = cluster.on_two_nodes(&format!("rm -f seen; {script}"));
+            (ran.code == Some(0), sandbox.sh("cat seen sub/seen; rm -f seen sub/seen").out)
+        };
+        let bare = seen("");
+
+        assert!(bare.0 && bare.1.contains("word "), "{line}");
+        assert_eq!(seen("rankshim t"), bare, "{line}");
     }
 }

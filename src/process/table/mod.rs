@@ -18,7 +18,7 @@ pub use process::Process;
 use view::ProcView;
 pub use view::{proc_is_ours, proc_shows_our_id, take_warning};
 
-/// What a rank's watcher calls itself.
+/// What a rank's watcher and its keeper call themselves.
 pub const WATCHER_NAME: &std::ffi::CStr = c"rankshim-rank";
 
 /// Our descendants, parents before children. The walk goes below a process only if `enter` agrees.
@@ -48,6 +48,24 @@ pub fn descendants(mut enter: impl FnMut(&Process) -> bool) -> Vec<Process> {
 
 pub fn live_descendants() -> Vec<Process> {
     descendants(|_| true).into_iter().filter(Process::is_alive).collect()
+}
+
+/// As `live_descendants`, without the ranks' watchers and keepers.
+pub fn live_test_processes() -> Vec<Process> {
+    let mut processes = live_descendants();
+    processes.retain(|process| process.name.as_bytes() != WATCHER_NAME.to_bytes());
+    processes
+}
+
+pub fn parent() -> Option<Process> {
+    let view = ProcView::get()?;
+    view.translate(Process::lineage(view.own_entry()?).nth(1)?)
+}
+
+/// For any process, even one that `/proc` hides from us, or that nobody has reaped.
+pub fn has_ended(pid: Pid) -> bool {
+    let is_zombie = || Process::read(pid.as_raw_pid() as ProcEntry).is_some_and(|p| !p.is_alive());
+    test_kill_process(pid) == Err(Errno::SRCH) || (proc_is_ours() && is_zombie())
 }
 
 /// Our parent, its parent, and so on. Without `/proc`, only the first is known.

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal, kill_process};
 use rustix::time::{ClockId, clock_gettime};
 
 /// The name of a folder in `/proc`.
@@ -24,7 +24,7 @@ pub struct Process {
     pub(super) state: char,
     pub(super) threads: u64,
     pub(super) cpu_ticks: u64,
-    pub(super) start_ticks: u64,
+    pub start_ticks: u64,
     pub(super) ignored_signals: u64,
 }
 
@@ -57,6 +57,11 @@ impl Process {
         std::iter::successors(Self::read(entry), |process| Self::read(process.parent_entry))
     }
 
+    /// As `/proc` numbers it, which need not be as we do.
+    pub fn parent_number(&self) -> i32 {
+        self.parent_entry as i32
+    }
+
     pub fn is_child_of(&self, other: &Self) -> bool {
         other.entry == Some(self.parent_entry)
     }
@@ -79,6 +84,14 @@ impl Process {
 
     pub fn is_stopped(&self) -> bool {
         self.state == 'T'
+    }
+
+    /// A stopped process acts on SIGTERM only once it goes on.
+    pub fn ask_to_end(&self) {
+        let _ = kill_process(self.pid, Signal::TERM);
+        if self.is_stopped() {
+            let _ = kill_process(self.pid, Signal::CONT);
+        }
     }
 
     pub fn state(&self) -> &'static str {
@@ -116,8 +129,18 @@ impl Process {
     }
 
     pub fn command(&self) -> String {
-        let words = self.file("cmdline");
-        let words = String::from_utf8_lossy(&words).replace('\0', " ");
+        self.show_command(&self.words())
+    }
+
+    pub fn words(&self) -> Vec<String> {
+        String::from_utf8_lossy(&self.file("cmdline"))
+            .split_terminator('\0')
+            .map(String::from)
+            .collect()
+    }
+
+    pub fn show_command(&self, words: &[String]) -> String {
+        let words = words.join(" ");
         crate::base::text::excerpt(if words.is_empty() { &self.name } else { &words }, 160)
     }
 }
