@@ -129,7 +129,7 @@ impl<'a> Service<'a> {
 
 fn with_plan<T>(test: &Test, site: &Site, work: impl FnOnce(&Facts, Plan) -> T) -> Result<T> {
     let rules = site.rules(&test.options, &test.env)?;
-    let facts = Facts::gather(test, &rules, site)?;
+    let facts = Facts::gather_for_case(test, &rules, site)?;
     Ok(work(&facts, Plan::decide(&facts)?))
 }
 

@@ -42,4 +42,4 @@ pub use line::Command;
 pub use open_mpi::Separation;
 pub use programs::{Job, Program};
 pub(crate) use shell::is_shell;
-pub use watch::{Obstacle, Watchable};
+pub use watch::Obstacle;

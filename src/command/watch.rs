@@ -46,24 +46,7 @@ pub enum Obstacle {
     UnusualLauncher,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Watchable {
-    ByDefault,
-    OnRequest,
-    /// For this cause.
-    Never(&'static str),
-}
-
 impl Command {
-    pub fn watchable(&self, env: &Env) -> Watchable {
-        match self.obstacle_to_watching(env) {
-            None => Watchable::ByDefault,
-            Some(Obstacle::NoJob) => Watchable::Never("there is no launcher"),
-            Some(Obstacle::InTheWay(cause)) => Watchable::Never(cause),
-            Some(Obstacle::ToleratesFaults | Obstacle::UnusualLauncher) => Watchable::OnRequest,
-        }
-    }
-
     /// `env` is the one that the whole command starts with.
     pub fn obstacle_to_watching(&self, env: &Env) -> Option<Obstacle> {
         if !self.launcher.is_external() {

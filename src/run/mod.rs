@@ -121,7 +121,10 @@ impl<'a> Run<'a> {
         let argv = test.command.argv_forwarding(&plan.set_env, &test.env);
         let heading = format!("# {}\n{}", text::shell_line(&argv), placement.log_lines());
         case.note_placed(&argv, &placement.gpus);
-        let is_watched = watching::is_wanted(test, plan);
+        if let Some(warning) = plan.watching_warning() {
+            console::warn(warning);
+        }
+        let is_watched = plan.watches_ranks();
         loop {
             let watching = is_watched.then(|| Watching::begin(test, plan, &case.files)).flatten();
             let launch = Launch {

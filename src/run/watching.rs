@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io;
 
 use crate::base::console;
-use crate::command::{Launcher, Watchable};
+use crate::command::Launcher;
 use crate::plan::{Plan, Test};
 use crate::record::files::Files;
 use crate::roster::{Brief, Roster, shim};
@@ -13,26 +13,6 @@ pub struct Watching {
     pub roster: Roster,
     /// The command, with the watchers in it.
     pub argv: Vec<OsString>,
-}
-
-/// Whether this test's ranks are to be watched. A request that cannot be met gets a warning.
-pub fn is_wanted(test: &Test, plan: &Plan) -> bool {
-    let settings = plan.settings;
-    let is_implied = settings.rank_logs == Some(true) || settings.crash_stacks == Some(true);
-    let asked = settings.watch_ranks.or(is_implied.then_some(true));
-    if asked == Some(false) || !test.command.launcher.is_external() {
-        return false;
-    }
-    match test.command.watchable(&test.env) {
-        Watchable::ByDefault => true,
-        Watchable::OnRequest => asked.is_some(),
-        Watchable::Never(cause) => {
-            if asked.is_some() {
-                console::warn(format_args!("the ranks cannot be watched: {cause}"));
-            }
-            false
-        }
-    }
 }
 
 impl Watching {

@@ -69,10 +69,6 @@ impl<'a> Explanation<'a> {
         let rules = site.rules(&test.options, &test.env)?;
         let facts = Facts::gather(test, &rules, site)?;
         let command = &test.command;
-        let available = match command.remote {
-            true => allocated_gpus(&test.env),
-            false => site.machine.gpus(&command.env, test.options.vendor).count(),
-        };
         let mut shown = Self {
             name: test.name(),
             launcher: command.launcher,
@@ -81,7 +77,6 @@ impl<'a> Explanation<'a> {
             remote: command.remote,
             rank_env: command.rank_env.clone(),
             backend: Some(facts.backend().into()),
-            gpus_available: available,
             own_rank: rank::own(&test.env),
             command: text::strings(&command.argv),
             log: Some(test.claim().log_path().to_string_lossy().into()),
@@ -89,15 +84,20 @@ impl<'a> Explanation<'a> {
         };
         if command.is_listing() {
             let reason = Some("a listing run is passed straight through".into());
-            return Ok(Self { action: Action::Run, reason, ..shown });
-        }
-        match Plan::decide(&facts) {
-            Ok(plan) => shown.add(&plan, test, site),
-            Err(error @ (Error::Machine(_) | Error::WrongLauncher(_))) => {
-                shown.reason = Some(error.to_string());
+            shown = Self { action: Action::Run, reason, ..shown };
+        } else {
+            match Plan::decide(&facts) {
+                Ok(plan) => shown.add(&plan, test, site),
+                Err(error @ (Error::Machine(_) | Error::WrongLauncher(_))) => {
+                    shown.reason = Some(error.to_string());
+                }
+                Err(error) => return Err(error),
             }
-            Err(error) => return Err(error),
         }
+        shown.gpus_available = shown.gpus_available.or_else(|| match command.remote {
+            true => allocated_gpus(&test.env),
+            false => site.machine.gpus(&command.env, test.options.vendor).count(),
+        });
         Ok(shown)
     }
 
@@ -109,7 +109,7 @@ impl<'a> Explanation<'a> {
         });
         let fit = had_it_run.as_ref().unwrap_or(&plan.fit);
         self.gpus_needed = fit.needed;
-        self.gpus_available = fit.available.or(self.gpus_available);
+        self.gpus_available = fit.available;
         self.reason = plan.reason_to_skip().map(String::from);
         self.action = if self.reason.is_some() { Action::Skip } else { Action::Run };
         self.unfit = self.reason.is_some() && plan.skip.is_none();
