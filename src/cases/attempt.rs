@@ -1,362 +1,93 @@
-//! One attempt at a case on warm ranks: how each rank's part ends, and how long to wait for it.
+//! One attempt at a case on warm ranks, and what becomes of the launch afterwards.
 
 use std::time::{Duration, Instant};
 
 use super::launch::{Event, WarmLaunch};
-use super::messages::{CaseId, Evidence, RankReport, SessionExit, Step, ToRank};
-use super::transcript::{Speaker, Transcript};
-use crate::base::exit::Exit;
-use crate::base::{duration, text};
-use crate::record::Verdict;
-use crate::verdict::{Judge, Outcome, Ruling};
+use super::messages::{CaseId, ToRank};
+use super::parts::Parts;
+use super::transcript::Transcript;
+use crate::verdict::Outcome;
 
-/// After one rank fails, how long the others get to report; they may be stuck in a collective.
-const FAILURE_GRACE: Duration = Duration::from_secs(1);
-/// The same once every rank has left the test's body.
-const TEARDOWN_GRACE: Duration = Duration::from_secs(30);
-/// After some ranks skip or xfail, how long the others may work on if there is no timeout.
-const OUT_OF_STEP_PATIENCE: Duration = Duration::from_secs(60);
 /// How long ranks get to tear down their session's fixtures and finalise MPI.
 pub const CLOSE_PATIENCE: Duration = Duration::from_secs(60);
 /// The same for ranks whose state is in doubt.
 pub const HURRIED_CLOSE_PATIENCE: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
-enum Stage {
-    #[default]
-    Importing,
-    InBody,
-    TearingDown,
-    Done,
+pub struct Attempt<'t, 'a, 'l> {
+    pub case: CaseId,
+    pub launch: &'t mut WarmLaunch<'l>,
+    pub parts: &'t mut Parts<'a>,
+    pub transcript: &'t mut Transcript<'a>,
 }
 
-#[derive(Clone, Default)]
-struct Progress {
-    stage: Stage,
-    /// The reason of a mark that expects any failure on this rank.
-    xfail: Option<String>,
-    has_outcome: bool,
-    /// `Skipped` or `Xfailed`, if it left the test that way.
-    left_early: Option<Verdict>,
-    exit: Option<SessionExit>,
-}
-
-pub struct Attempt<'a> {
-    case: CaseId,
-    judge: Judge<'a>,
-    ranks: Vec<Progress>,
-    /// In order of arrival, each with its place among the reports in `evidence`.
-    parts: Vec<(Outcome, Option<usize>)>,
-    evidence: Evidence,
-    /// What went wrong on the ranks that was an earlier case's doing.
-    pub troubles: Vec<String>,
-    start_deadline: Option<Instant>,
-    all_started_at: Option<Instant>,
-    failed_at: Option<Instant>,
-    left_early_at: Option<Instant>,
-    /// The place in `parts` of a death that came before any failure.
-    first_death: Option<usize>,
-    start_timeout: Duration,
-}
-
-impl<'a> Attempt<'a> {
-    /// Starting the ranks and importing the test's file get `start_timeout`, outside the test's own.
-    pub fn new(case: CaseId, judge: Judge<'a>, size: usize, start_timeout: Duration) -> Self {
-        Self {
-            case,
-            judge,
-            ranks: vec![Progress::default(); size],
-            parts: Vec::new(),
-            evidence: Evidence::default(),
-            troubles: Vec::new(),
-            start_deadline: (!start_timeout.is_zero()).then(|| Instant::now() + start_timeout),
-            all_started_at: None,
-            failed_at: None,
-            left_early_at: None,
-            first_death: None,
-            start_timeout,
+impl Attempt<'_, '_, '_> {
+    /// Runs the case. The launch is ended unless it `may_stay_warm` and is fit for another case.
+    pub fn run(mut self, data: &str, may_stay_warm: bool) {
+        self.listen_until(|attempt| attempt.launch.is_ready());
+        if !self.launch.is_ready() {
+            return self.give_up_launching();
         }
-    }
-
-    /// Runs the case. The launch is ended unless `may_stay_warm` and it is fit for another case.
-    pub fn run(
-        &mut self,
-        launch: &mut WarmLaunch,
-        data: &str,
-        may_stay_warm: bool,
-        transcript: &mut Transcript,
-    ) {
-        self.follow(launch, transcript, |_, launch| launch.is_ready());
-        if !launch.is_ready() {
-            return self.give_up_launching(launch, transcript);
-        }
-        launch.send(&ToRank::Run { case: self.case, data: data.into() });
-        self.follow(launch, transcript, |attempt, _| attempt.is_complete());
-        launch.take_output(transcript);
-        if self.is_complete() {
-            self.leave(launch, may_stay_warm, transcript);
-        } else {
-            self.break_off(launch, transcript);
-        }
+        self.launch.send(&ToRank::Run { case: self.case, data: data.into() });
+        self.listen_until(|attempt| attempt.parts.is_complete());
+        self.launch.take_output(self.transcript);
+        if self.parts.is_complete() { self.leave(may_stay_warm) } else { self.break_off() }
     }
 
     /// Hears the ranks until `is_there`, or until there is no use in waiting for that.
-    fn follow(
-        &mut self,
-        launch: &mut WarmLaunch,
-        transcript: &mut Transcript,
-        is_there: impl Fn(&Self, &WarmLaunch) -> bool,
-    ) {
-        while !is_there(self, launch) && launch.outcome().is_none() && !launch.is_cancelled() {
-            let deadline = self.deadline();
+    fn listen_until(&mut self, is_there: impl Fn(&Self) -> bool) {
+        while !is_there(self) && self.launch.outcome().is_none() && !self.launch.is_cancelled() {
+            let deadline = self.parts.deadline();
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return;
             }
-            for event in launch.wait(deadline, transcript) {
+            for event in self.launch.wait(deadline, self.transcript) {
                 match event {
-                    Event::Progress(rank, case, step) if case == self.case => {
-                        self.hear(rank, step, transcript)
-                    }
-                    Event::Progress(..) => {}
-                    Event::Gone(rank) => self.note_death(rank),
-                }
-                self.note_expected_failure();
-            }
-        }
-    }
-
-    fn deadline(&self) -> Option<Instant> {
-        let timeout = self.judge.plan.timeout();
-        let own = match self.all_started_at {
-            Some(started) => timeout.map(|limit| started + limit),
-            None => self.start_deadline,
-        };
-        let out_of_step = self.left_early_at.filter(|_| timeout.is_none() && !self.is_in_step());
-        let may_be_stuck =
-            self.first_death.is_some() || self.ranks.iter().any(|rank| rank.stage <= Stage::InBody);
-        let grace = if may_be_stuck { FAILURE_GRACE } else { TEARDOWN_GRACE };
-        // A lone rank that has failed keeps nobody waiting.
-        let failed_at =
-            self.failed_at.filter(|_| self.ranks.len() > 1 || self.first_death.is_some());
-        let deadlines =
-            [own, out_of_step.map(|at| at + OUT_OF_STEP_PATIENCE), failed_at.map(|at| at + grace)];
-        deadlines.into_iter().flatten().min()
-    }
-
-    fn hear(&mut self, rank: usize, step: Step, transcript: &mut Transcript) {
-        match step {
-            Step::Started { xfail } => {
-                (self.ranks[rank].stage, self.ranks[rank].xfail) = (Stage::InBody, xfail);
-                if self.ranks.iter().all(|rank| rank.stage >= Stage::InBody) {
-                    self.all_started_at = Some(Instant::now());
-                }
-            }
-            Step::Report(report) => self.hear_report(rank, report, transcript),
-            Step::Warning(data) if self.evidence.warnings.contains(&data) => {}
-            Step::Warning(data) => self.evidence.warnings.push(data),
-            Step::Error(cause) => {
-                self.add(Outcome::error(format_args!("{} {cause}", self.who(rank))), None)
-            }
-            Step::Trouble(what) => self.troubles.push(format!("{}: {what}", self.who(rank))),
-            Step::Exit(exit) => {
-                let reason = format!("{} called pytest.exit: {}", self.who(rank), exit.reason);
-                self.add(Outcome::failed(reason), None);
-                self.ranks[rank].exit = Some(exit);
-            }
-            Step::Done => {
-                self.ranks[rank].stage = Stage::Done;
-                if !self.ranks[rank].has_outcome && self.failed_at.is_none() {
-                    self.add(
-                        Outcome::error(format_args!("{} gave no result", self.who(rank))),
-                        None,
-                    );
+                    Event::Progress(_, case, _) if case != self.case => {}
+                    Event::Progress(rank, _, step) => self.parts.hear(rank, step, self.transcript),
+                    Event::Gone(rank) => self.parts.note_death(rank),
                 }
             }
         }
     }
 
-    fn hear_report(&mut self, number: usize, report: RankReport, transcript: &mut Transcript) {
-        let RankReport { verdict, reason, has_left_body, traceback, data } = report;
-        if let Some(traceback) = traceback {
-            transcript.add_to_log(Speaker::Rank(number), format!("{traceback}\n").as_bytes());
-        }
-        let place = data.as_ref().map(|_| self.evidence.reports.len());
-        self.evidence.reports.extend(data.map(|data| (number, data)));
-        let rank = &mut self.ranks[number];
-        if has_left_body {
-            rank.stage = Stage::TearingDown;
-        }
-        let Some(verdict) = verdict else { return };
-        rank.has_outcome = true;
-        if verdict.is_skip() && has_left_body {
-            rank.left_early = Some(verdict);
-            self.left_early_at.get_or_insert_with(Instant::now);
-        }
-        self.add(Outcome { verdict, exit: Exit::success_if(!verdict.is_failure()), reason }, place);
-    }
-
-    fn note_death(&mut self, number: usize) {
-        // Once one rank has failed, the launcher may end the others.
-        if self.failed_at.is_some() {
-            return;
-        }
-        let (rank, reason) = (&self.ranks[number], format!("{} died", self.who(number)));
-        let part = breakdown(Verdict::Crashed, reason, rank.stage, rank.xfail.as_deref());
-        self.first_death = Some(self.parts.len());
-        self.failed_at = Some(Instant::now());
-        self.add(part, None);
-    }
-
-    fn add(&mut self, part: Outcome, report: Option<usize>) {
-        if part.is_test_failure() || part.verdict == Verdict::Error {
-            self.failed_at.get_or_insert_with(Instant::now);
-        }
-        self.parts.push((part, report));
-    }
-
-    /// Where any failure is expected, nothing that the other ranks do can change the verdict.
-    fn note_expected_failure(&mut self) {
-        if self.has_xfailed() && self.xfail_of_all().is_some() {
-            self.failed_at.get_or_insert_with(Instant::now);
-        }
-    }
-
-    /// Adds an ending that is no one rank's.
-    fn add_breakdown(&mut self, verdict: Verdict, reason: String) {
-        let stage = if self.all_started_at.is_some() { Stage::InBody } else { Stage::Importing };
-        self.add(breakdown(verdict, reason, stage, self.xfail_of_all()), None);
-        self.note_expected_failure();
-    }
-
-    fn give_up_launching(&mut self, launch: &mut WarmLaunch, transcript: &mut Transcript) {
-        let cause = match launch.outcome() {
+    fn give_up_launching(self) {
+        let cause = match self.launch.outcome() {
             Some(outcome) => {
                 outcome.reason.clone().unwrap_or_else(|| "the launcher exited at once".into())
             }
-            None if self.first_death.is_some() || launch.is_cancelled() => {
-                launch.cancel(transcript);
+            None if self.parts.has_failed() || self.launch.is_cancelled() => {
+                self.launch.cancel(self.transcript);
                 "one of them died".into()
             }
             None => {
-                launch.time_out(transcript);
-                self.start_overdue()
+                self.launch.time_out(self.transcript);
+                self.parts.start_overdue()
             }
         };
-        self.evidence.could_not_launch = true;
-        self.parts =
-            vec![(Outcome::error(format_args!("the ranks could not be started: {cause}")), None)];
+        self.parts.note_no_launch(&cause);
     }
 
     /// Ends a launch whose ranks have not all finished the case.
-    fn break_off(&mut self, launch: &mut WarmLaunch, transcript: &mut Transcript) {
-        let launch_reason = launch.outcome().and_then(|outcome| outcome.reason.clone());
-        if self.failed_at.is_none() && launch.outcome().is_some() {
-            self.first_death = Some(self.parts.len());
-            self.add_breakdown(Verdict::Crashed, "the launch ended".into());
-        }
-        if let Some((death, _)) = self.first_death.map(|place| &mut self.parts[place])
-            && let (Some(reason), Some(cause)) = (&mut death.reason, launch_reason)
-            && death.verdict != Verdict::Xfailed
-        {
-            *reason += &format!(" ({cause})");
-        }
-        if self.failed_at.is_some() || launch.is_cancelled() {
-            launch.cancel(transcript);
+    fn break_off(self) {
+        if let Some(outcome) = self.launch.outcome() {
+            self.parts.note_launch_ended(outcome.reason.as_deref());
+        } else if self.parts.has_failed() || self.launch.is_cancelled() {
+            self.launch.cancel(self.transcript);
         } else {
-            let part = self.overdue();
-            self.add_breakdown(Verdict::Timeout, part);
-            launch.time_out(transcript);
+            self.parts.note_overdue();
+            self.launch.time_out(self.transcript);
         }
-    }
-
-    /// Why the case was given up when no rank had failed.
-    fn overdue(&self) -> String {
-        if self.all_started_at.is_none() {
-            return self.start_overdue();
-        }
-        let limit = duration::show(self.judge.plan.timeout().unwrap_or(OUT_OF_STEP_PATIENCE));
-        if self.is_in_step() {
-            return format!("timed out after {limit}");
-        }
-        let those = |which: &dyn Fn(&Progress) -> bool| {
-            let numbers: Vec<_> =
-                (0..self.ranks.len()).filter(|at| which(&self.ranks[*at])).collect();
-            text::listed("rank", &numbers)
-        };
-        let has_skipped = self.ranks.iter().any(|rank| rank.left_early == Some(Verdict::Skipped));
-        format!(
-            "timed out after {limit}: {} {}, while {} went on waiting or working",
-            those(&|rank| rank.left_early.is_some()),
-            if has_skipped { "skipped" } else { "xfailed" },
-            those(&|rank| rank.stage != Stage::Done),
-        )
-    }
-
-    fn start_overdue(&self) -> String {
-        format!("rankshim_start_timeout ran out after {}", duration::show(self.start_timeout))
     }
 
     /// Closes a launch whose ranks have all finished the case, unless it can take another.
-    fn leave(&mut self, launch: &mut WarmLaunch, may_stay_warm: bool, transcript: &mut Transcript) {
-        if self.has_xfailed() || self.failed_at.is_some() {
-            launch.close(HURRIED_CLOSE_PATIENCE, transcript);
-        } else if !(may_stay_warm && self.is_in_step())
-            && let Some(failure) = unclean_end(launch.close(CLOSE_PATIENCE, transcript))
+    fn leave(self, may_stay_warm: bool) {
+        if self.parts.has_failed() || self.parts.has_xfailed() {
+            self.launch.close(HURRIED_CLOSE_PATIENCE, self.transcript);
+        } else if !(may_stay_warm && self.parts.is_in_step())
+            && let Some(failure) = unclean_end(self.launch.close(CLOSE_PATIENCE, self.transcript))
         {
-            self.add(failure, None);
+            self.parts.add(failure, None);
         }
-    }
-
-    pub fn conclude(mut self, transcript: &mut Transcript) -> (Ruling, Evidence) {
-        // One rank cannot end the session as a success for the others.
-        let is_unanimous = self.ranks.iter().all(|rank| rank.exit.is_some());
-        let mut exits = self.ranks.iter().filter_map(|rank| rank.exit.as_ref());
-        let exit = exits
-            .clone()
-            .find(|exit| exit.code != Some(0))
-            .or(exits.next().filter(|_| is_unanimous));
-        if let Some(exit) = exit {
-            let reason = format!("pytest.exit: {}", exit.reason);
-            self.parts.push((Outcome::new(Verdict::Cancelled, Exit::FAILURE, reason), None));
-        }
-        self.evidence.exit = exit.cloned();
-        let (parts, reports): (Vec<_>, Vec<_>) = self.parts.into_iter().unzip();
-        let ruling = self.judge.rule(&parts, transcript.findings());
-        self.evidence.deciding_report = ruling.part.and_then(|part| reports[part]);
-        (ruling, self.evidence)
-    }
-
-    fn is_complete(&self) -> bool {
-        self.ranks.iter().all(|rank| rank.stage == Stage::Done)
-    }
-
-    /// Whether all ranks or none left the test early.
-    fn is_in_step(&self) -> bool {
-        self.left_early_at.is_none() || self.ranks.iter().all(|rank| rank.left_early.is_some())
-    }
-
-    fn has_xfailed(&self) -> bool {
-        self.parts.iter().any(|(part, _)| part.verdict == Verdict::Xfailed)
-    }
-
-    fn xfail_of_all(&self) -> Option<&str> {
-        self.ranks.iter().map(|rank| rank.xfail.as_deref()).reduce(Option::and)?
-    }
-
-    fn who(&self, rank: usize) -> String {
-        match self.judge.test.command.launcher.is_external() {
-            true => format!("rank {rank}"),
-            false => "the worker".into(),
-        }
-    }
-}
-
-/// An ending that no rank could report, as an `xfail` mark would have it.
-fn breakdown(verdict: Verdict, reason: String, stage: Stage, xfail: Option<&str>) -> Outcome {
-    match (stage, xfail) {
-        (Stage::Importing, _) => Outcome::error(format_args!("{reason} before the test began")),
-        (_, Some(why)) => Outcome::new(Verdict::Xfailed, Exit::FAILURE, why),
-        (_, None) => Outcome::new(verdict, Exit::FAILURE, reason),
     }
 }
 

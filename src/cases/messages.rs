@@ -1,6 +1,7 @@
 //! What pytest, its ranks and the service say to each other. `python/rankshim/messages.py` is the
 //! other side. A `String` called `data` is Python's own, and is only carried.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
@@ -146,7 +147,7 @@ pub struct Evidence {
     pub reports: Vec<(usize, String)>,
     /// The one of them that gave the verdict, if any did.
     pub deciding_report: Option<usize>,
-    pub warnings: Vec<String>,
+    pub warnings: BTreeSet<String>,
     pub stdout: String,
     pub stderr: String,
     /// With the hang report, if there is one.

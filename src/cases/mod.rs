@@ -7,6 +7,7 @@
 mod attempt;
 mod launch;
 mod messages;
+mod parts;
 mod pool;
 mod rank;
 mod runner;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::attempt::Attempt;
 use super::launch::{Host, WarmLaunch};
 use super::messages::{CaseId, Decision, Evidence, Stream};
+use super::parts::Parts;
 use super::pool::{Kind, LastCase, Pool};
 use super::transcript::{Echo, Transcript};
 use crate::base::{console, text};
@@ -113,10 +114,16 @@ impl<'a> Runner<'a> {
             Transcript::new(case.files.start_log(&heading), &plan.output, job.echo);
         case.note_started();
 
-        let mut attempt = Attempt::new(job.id, judge, launch.size, job.start_timeout);
-        attempt.run(&mut launch, job.data, may_share, &mut transcript);
-        if let Some(mut last) = last.filter(|_| !attempt.troubles.is_empty()) {
-            let details = attempt.troubles.join("\n");
+        let mut parts = Parts::new(judge, launch.size, job.start_timeout);
+        let attempt = Attempt {
+            case: job.id,
+            launch: &mut launch,
+            parts: &mut parts,
+            transcript: &mut transcript,
+        };
+        attempt.run(job.data, may_share);
+        if let Some(mut last) = last.filter(|_| !parts.troubles.is_empty()) {
+            let details = parts.troubles.join("\n");
             last.log.write_line(&details);
             self.pool.blame(
                 &mut last.case,
@@ -125,7 +132,7 @@ impl<'a> Runner<'a> {
             );
         }
 
-        let (ruling, mut evidence) = attempt.conclude(&mut transcript);
+        let (ruling, mut evidence) = parts.conclude(&mut transcript);
         let has_ranks = test.command.launcher.is_external();
         evidence.stdout = transcript.of_ranks(Stream::Stdout, has_ranks);
         evidence.stderr = transcript.of_ranks(Stream::Stderr, has_ranks);
