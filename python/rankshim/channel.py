@@ -11,9 +11,16 @@ class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
         self._lines = connection.makefile("rb")
+        self._unsent = b""
+
+    def queue(self, **message: object) -> None:
+        """Leaves a message to go with the next one, which spares the peer a wake-up."""
+        self._unsent += json.dumps(message).encode() + b"\n"
 
     def send(self, **message: object) -> None:
-        self._connection.sendall(json.dumps(message).encode() + b"\n")
+        self.queue(**message)
+        lines, self._unsent = self._unsent, b""
+        self._connection.sendall(lines)
 
     def receive(self) -> tuple[str, Any]:
         """Waits for a message, and gives its kind and body. Raises EOFError at the end."""

@@ -138,7 +138,10 @@ class Rank:
         message["has_left_body"] = not is_subtest and (report.when != "setup" or not report.passed)
         if message["verdict"] in ("failed", "xfailed"):
             message["traceback"] = as_text(report.longreprtext)
-        self.send({"report": message})
+        if message["verdict"] is None:
+            self.channel.queue(progress={"case": self.case, "step": {"report": message}})
+        else:
+            self.send({"report": message})
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
         if when == "runtest":

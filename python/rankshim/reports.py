@@ -59,13 +59,16 @@ class Result:
         of_lead = [data for rank, data in in_phase if rank == lead]
         if not of_lead:
             return
-        shown = self._load(deciding if deciding["when"] == report.when else of_lead[-1])
-        report.outcome, report.longrepr = shown.outcome, shown.longrepr
+        shown = deciding if deciding["when"] == report.when else of_lead[-1]
+        report.outcome, report.longrepr = (
+            shown["outcome"],
+            shown["longrepr"] and self._load(shown).longrepr,
+        )
         report.duration = max(data["duration"] for _, data in in_phase)
-        report.user_properties = [(name, value) for name, value in shown.user_properties]
-        report.sections += [(title, text) for title, text in shown.sections]
-        if hasattr(shown, "wasxfail"):
-            report.wasxfail = shown.wasxfail
+        report.user_properties = [(name, value) for name, value in shown["user_properties"]]
+        report.sections += [(title, text) for title, text in shown["sections"]]
+        if "wasxfail" in shown:
+            report.wasxfail = shown["wasxfail"]
         if report.failed and self._decision["verdict"] != "xpassed":
             self._name_ranks(report, lead)
 

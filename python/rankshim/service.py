@@ -143,7 +143,8 @@ class Service:
     def _share_environment(self, channel: Channel, setup: RankSetup) -> None:
         """`os.environ` lacks what MPI would have set, had a test module initialised it."""
         # With a seed each, ranks would order a set of parameters differently.
-        variables = {b"PYTHONHASHSEED": b"0", **os.environb}
+        # Iterating over `os.environb` would check each name and value again, for each test.
+        variables = {b"PYTHONHASHSEED": b"0", **vars(os.environb)["_data"]}
         variables.pop(b"PYTEST_CURRENT_TEST", None)
         if self._environment != (variables, setup):
             self._environment = (variables, setup)
