@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::ptr;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal};
+use rustix::process::{PTracer, Pid, Signal};
 
 fn check(result: c_int) -> io::Result<c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -166,6 +166,11 @@ pub fn send_signal(pid: Pid, signal: c_int) {
     unsafe { libc::kill(pid.as_raw_pid(), signal) };
 }
 
+pub fn signal_thread(process: Pid, thread: Pid, signal: c_int) {
+    // SAFETY: `tgkill` checks its arguments.
+    unsafe { libc::syscall(libc::SYS_tgkill, process.as_raw_pid(), thread.as_raw_pid(), signal) };
+}
+
 pub fn raise(signal: c_int) {
     send_signal(rustix::process::getpid(), signal);
 }
@@ -204,8 +209,15 @@ pub struct Spawn<'a> {
 /// `posix_spawn` will not do: glibc's leaves two signals ignored in the child, refuses a script
 /// without `#!`, and spends over a hundred system calls on resetting handlers.
 pub fn spawn(spawn: &Spawn) -> io::Result<Pid> {
+    spawn_for_debugger(spawn, None)
+}
+
+/// Under Yama, only a process that the program has named, or a descendant of that `debugger`, may
+/// attach to it.
+pub fn spawn_for_debugger(spawn: &Spawn, debugger: Option<Pid>) -> io::Result<Pid> {
     struct Shared<'a> {
         spawn: &'a Spawn<'a>,
+        debugger: Option<Pid>,
         file: CString,
         argv: Vec<*const c_char>,
         error: Option<io::Error>,
@@ -226,6 +238,9 @@ pub fn spawn(spawn: &Spawn) -> io::Result<Pid> {
             }
             let _ =
                 rustix::process::set_parent_process_death_signal(Some(shared.spawn.orphan_signal));
+            if let Some(debugger) = shared.debugger {
+                let _ = rustix::process::set_ptracer(PTracer::ProcessID(debugger));
+            }
             shared.spawn.mask.restore();
             libc::execvp(shared.file.as_ptr(), shared.argv.as_ptr());
             shared.error = Some(io::Error::last_os_error());
@@ -237,7 +252,7 @@ pub fn spawn(spawn: &Spawn) -> io::Result<Pid> {
     let words = words.collect::<Result<Vec<_>, _>>()?;
     let argv = words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect();
     let mut shared =
-        Shared { spawn, file: CString::new(spawn.file.as_bytes())?, argv, error: None };
+        Shared { spawn, debugger, file: CString::new(spawn.file.as_bytes())?, argv, error: None };
     // `execvp` keeps a path on the stack and, for a script, a copy of `argv`.
     let mut stack = Vec::<MaybeUninit<u128>>::with_capacity(4096 + words.len());
     // SAFETY: the stack is aligned and unused, and like `shared` it outlives the child's use of
@@ -258,6 +273,32 @@ pub fn spawn(spawn: &Spawn) -> io::Result<Pid> {
             Err(error)
         }
     }
+}
+
+/// The requests of ptrace(2) that touch no memory. A number is the signal to deliver, or 0.
+pub enum Trace {
+    /// Begins to trace the thread, and all threads and processes that it goes on to start.
+    Seize,
+    Continue(c_int),
+    /// Leaves the thread stopped until job control wakes it.
+    Listen,
+    Detach(c_int),
+}
+
+pub fn trace(thread: Pid, request: Trace) -> io::Result<()> {
+    const FOLLOW_ALL: c_int = libc::PTRACE_O_TRACECLONE
+        | libc::PTRACE_O_TRACEFORK
+        | libc::PTRACE_O_TRACEVFORK
+        | libc::PTRACE_O_TRACEEXEC;
+    let (request, data) = match request {
+        Trace::Seize => (libc::PTRACE_SEIZE, FOLLOW_ALL),
+        Trace::Continue(signal) => (libc::PTRACE_CONT, signal),
+        Trace::Listen => (libc::PTRACE_LISTEN, 0),
+        Trace::Detach(signal) => (libc::PTRACE_DETACH, signal),
+    };
+    // SAFETY: these requests take no address, and their data is a number.
+    let result = unsafe { libc::ptrace(request, thread.as_raw_pid(), 0usize, data as usize) };
+    check(result as c_int).map(drop)
 }
 
 fn range_lock(

@@ -13,6 +13,7 @@ pub use super::claim::Claim;
 use super::claim::Identity;
 use super::log::Log;
 use super::ownership::{LogNames, OwnLog, OwnLogs};
+use super::rank_logs::RankLogs;
 use super::record_file::{Earlier, RecordFile, Refusal};
 use super::{Folder, Moment, Record, SUFFIX, Verdict};
 use crate::base::{console, env, text};
@@ -29,6 +30,7 @@ pub struct Files {
     /// The command names the log's plain name, so that stays free while the test runs.
     avoids_plain_name: bool,
     failed_log: Option<OwnLog>,
+    rank_logs: RankLogs,
     max_log: Option<u64>,
     host: String,
     working_folder: Option<String>,
@@ -48,6 +50,7 @@ impl Files {
             log_name: String::new(),
             avoids_plain_name: false,
             failed_log: None,
+            rank_logs: RankLogs::default(),
             max_log: claim.max_log,
             host: env::host_name(),
             working_folder: working_folder.map(|folder| folder.to_string_lossy().into()),
@@ -99,6 +102,7 @@ impl Files {
         };
         let program = record.command.first().map(String::as_str);
         let logs = record.own_logs.clone().unwrap_or_else(|| self.guess_logs(&record, program));
+        RankLogs { sealed: logs.ranks, launch: logs.launch }.remove(&self.names);
         self.failed_log = logs.failed;
         let log = logs.last?.find(&self.names.folder, program)?;
         self.clear_away(&log, record.verdict.is_failure()).ok().map(|()| log)
@@ -112,6 +116,7 @@ impl Files {
             last: if may_have_log { adopt(self.names.plain(), program) } else { None },
             // The command may have been another when it failed.
             failed: adopt(self.failed_names().plain(), None),
+            ..OwnLogs::default()
         }
     }
 
@@ -162,6 +167,29 @@ impl Files {
         self.names.folder.path.join(&self.log_name)
     }
 
+    /// Tells the watchers of the launch that has this roster what to call their logs.
+    pub fn expect_rank_logs(&mut self, roster: &Path) {
+        // Without a log folder the roster lies elsewhere, and there has been a warning.
+        if self.record.is_some()
+            && let Err(cause) = self.rank_logs.expect(&self.names, roster)
+        {
+            self.warn(&format!("{}.rank0.log", self.names.stem), &cause);
+        }
+    }
+
+    /// The log that one rank of the present launch has written.
+    pub fn rank_log(&self, rank: usize) -> Option<PathBuf> {
+        self.rank_logs.path_of(&self.names, rank)
+    }
+
+    pub fn seal_rank_logs(&mut self) {
+        self.rank_logs.seal(&self.names);
+    }
+
+    pub fn remove_rank_logs(&mut self) {
+        std::mem::take(&mut self.rank_logs).remove(&self.names);
+    }
+
     /// A folder with room for as much output as the log takes.
     pub fn spill_folder(&self) -> Option<&Path> {
         self.record.as_ref().map(|_| &*self.names.folder.path)
@@ -174,12 +202,19 @@ impl Files {
             folder: self.working_folder.clone(),
             variant: self.identity.variant.clone(),
             replaces_until: self.replaces_until,
-            own_logs: Some(OwnLogs { last: self.own_log(record), failed: self.failed_log.clone() }),
+            rank_logs: self.rank_logs.paths(&self.names),
+            own_logs: Some(OwnLogs {
+                last: self.own_log(record),
+                failed: self.failed_log.clone(),
+                ranks: self.rank_logs.sealed.clone(),
+                launch: self.rank_logs.launch.clone(),
+            }),
             ..record.clone()
         };
         let Some(file) = &mut self.record else { return };
         let Err(cause) = file.write(&record) else { return };
         record.command.truncate(1);
+        (record.post_mortem, record.rank_logs) = (None, Vec::new());
         record.reason = record.reason.map(|reason| text::excerpt(&reason, BRIEF_REASON));
         if file.write(&record).is_err() {
             self.keep_empty_record_apart();

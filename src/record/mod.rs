@@ -6,6 +6,7 @@ mod folder;
 pub(crate) mod log;
 mod names;
 mod ownership;
+pub(crate) mod rank_logs;
 mod record_file;
 
 use std::time::{Duration, SystemTime};
@@ -94,11 +95,16 @@ pub struct Record {
     /// How many ranks' watchers reported, if the ranks were watched.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ranks_heard: Option<usize>,
+    /// What `--rank-logs` and `--crash-stacks` showed of the ranks that failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub post_mortem: Option<String>,
 
     // `Files` fills in the rest.
     pub host: Option<String>,
     /// The working folder.
     pub folder: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rank_logs: Vec<String>,
     /// Tells apart the tests that were given no name and imply the same one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub variant: Option<String>,
@@ -139,6 +145,8 @@ impl Record {
             ignored_skip: None,
             first_failure: None,
             ranks_heard: None,
+            post_mortem: None,
+            rank_logs: Vec::new(),
             host: None,
             folder: None,
             variant: None,

@@ -21,14 +21,20 @@ use crate::base::text;
 
 const HASHED_BYTES: usize = 4096;
 const HEADING_MARK: &[u8] = b"# ";
+pub(super) const RANK_HEADING: &str = "# rankshim: launch ";
 /// The sticky bit, which means nothing else on a file. It marks a log to which we added the output
-/// of kept children, after the run that sealed it had ended.
+/// of processes that outlived their test or rank, perhaps after it was sealed.
 const OUTGREW_SEAL: u32 = libc::S_ISVTX;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct OwnLogs {
     pub last: Option<OwnLog>,
     pub failed: Option<OwnLog>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ranks: Vec<OwnLog>,
+    /// Set while ranks write logs that are not listed yet: the word in their headings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launch: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -74,7 +80,7 @@ impl OwnLog {
         let start = Start::read(&path)?;
         let is_ours = match self.seal {
             Some(seal) if start.seal() == Some(seal) => true,
-            Some(_) => start.outgrew_seal() && start.has_heading(program),
+            Some(_) => start.outgrew_seal() && (start.has_heading(program) || start.is_of_rank()),
             None => start.has_heading(program) || start.is_unwritten(),
         };
         is_ours.then_some(path)
@@ -114,6 +120,10 @@ impl Start {
         let inode = |fd| fstat(fd).ok().map(|file| (file.st_dev, file.st_ino));
         self.bytes.is_empty()
             && ![stdout(), stderr()].map(inode).contains(&inode(self.file.as_fd()))
+    }
+
+    fn is_of_rank(&self) -> bool {
+        self.bytes.starts_with(RANK_HEADING.as_bytes())
     }
 
     fn outgrew_seal(&self) -> bool {

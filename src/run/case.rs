@@ -70,13 +70,20 @@ impl Case {
         Judge { test, plan, attempt: self.record.attempts }
     }
 
+    /// The record must know of them before they exist, in case we are killed.
+    pub fn expect_rank_logs(&mut self, roster: &Path) {
+        self.files.expect_rank_logs(roster);
+        self.write_record();
+    }
+
     /// Adds what is known by now to the record, which still says `running`.
     pub fn note_started(&mut self) {
         self.log = Some(self.files.log_path());
         self.write_record();
     }
 
-    pub fn note_ranks(&mut self, ranks: RankFindings) {
+    pub fn note_ranks(&mut self, ranks: RankFindings, post_mortem: Option<String>) {
+        self.record.post_mortem = post_mortem;
         (self.record.first_failure, self.record.ranks_heard) = (ranks.first_failure, ranks.heard);
     }
 
@@ -88,11 +95,13 @@ impl Case {
         signals: &Signals,
     ) -> bool {
         self.files.restore_record();
+        self.files.seal_rank_logs();
         self.log = log;
         let retry = ruling.retry && signals.cancellation().is_none();
         if retry {
             self.write_record();
             self.files.retire_log(true);
+            self.files.remove_rank_logs();
             self.log = None;
         }
         retry

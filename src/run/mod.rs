@@ -125,8 +125,14 @@ impl<'a> Run<'a> {
             console::warn(warning);
         }
         let is_watched = plan.watches_ranks();
+        if !is_watched {
+            warn_of_idle_options(test, plan);
+        }
         loop {
             let watching = is_watched.then(|| Watching::begin(test, plan, &case.files)).flatten();
+            if let Some(watching) = watching.as_ref().filter(|_| wants_rank_logs(test, plan)) {
+                case.expect_rank_logs(watching.roster.path());
+            }
             let launch = Launch {
                 judge: case.begin_attempt(test, plan),
                 machine: &site.machine,
@@ -143,13 +149,15 @@ impl<'a> Run<'a> {
             let watchdog = Watchdog::start(signals, |front| launch.supervise(front));
             let mut watchdog = watchdog.map_err(cannot_supervise)?;
             case.note_started();
-            let Some(Report { ruling, ranks, log, keeps_children }) = watchdog.report() else {
+            let Some(Report { ruling, ranks, post_mortem, log, keeps_children }) =
+                watchdog.report()
+            else {
                 watchdog.finish(false);
                 signals.note_test_ended(false);
                 return Err(Outcome::error("the watchdog was killed, so the test was ended"));
             };
             signals.note_test_ended(ruling.outcome.verdict.is_pass());
-            case.note_ranks(ranks);
+            case.note_ranks(ranks, post_mortem);
             if case.end_attempt(&ruling, log.map(Into::into), signals) {
                 watchdog.finish(false);
                 signals.check().map_err(Outcome::cancelled)?;
@@ -179,6 +187,25 @@ impl<'a> Run<'a> {
             console::say(lines);
         }
         outcome
+    }
+}
+
+/// A test with no launcher has one log already.
+fn wants_rank_logs(test: &Test, plan: &Plan) -> bool {
+    plan.settings.rank_logs == Some(true) && test.command.launcher.is_external()
+}
+
+/// For a test that has no watchers, unless it has been told why it cannot have them.
+fn warn_of_idle_options(test: &Test, plan: &Plan) {
+    let option = match plan.settings.crash_stacks {
+        Some(true) => "--crash-stacks",
+        _ if wants_rank_logs(test, plan) => "--rank-logs",
+        _ => return,
+    };
+    if plan.settings.watch_ranks == Some(false) {
+        console::warn(format_args!("{option} needs watched ranks, and watch_ranks is off"));
+    } else if !test.command.launcher.is_external() {
+        console::warn(format_args!("{option} needs a launcher, such as mpirun -n 1"));
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::output::Tee;
+use super::post_mortem;
 use crate::machine::Machine;
 use crate::process::Signals;
 use crate::record::files::Files;
@@ -40,14 +41,17 @@ impl Launch<'_> {
     ) -> (Ruling, RankFindings) {
         let (Judge { test, plan, .. }, machine) = (self.judge, self.machine);
         let by_launcher = ending.outcome(test, plan, machine, &tee.findings);
-        let (only_part, of_ranks) = match self.roster {
-            None => (by_launcher, RankFindings::default()),
-            Some(roster) => {
-                let started_at = roster::now().saturating_sub(started.elapsed().as_micros() as u64);
-                let ranks = Ranks { lives: &roster.lives(), test, plan, machine, started_at };
-                ranks.outcome(ending, by_launcher, &tee.findings)
-            }
-        };
+        let (only_part, of_ranks) =
+            match self.roster.filter(|_| test.command.launcher.is_external()) {
+                None => (by_launcher, RankFindings::default()),
+                Some(roster) => {
+                    let started_at =
+                        roster::now().saturating_sub(started.elapsed().as_micros() as u64);
+                    let lives = post_mortem::lives(roster, plan);
+                    let ranks = Ranks { lives: &lives, test, plan, machine, started_at };
+                    ranks.outcome(ending, by_launcher, &tee.findings)
+                }
+            };
         (self.judge.rule(&[only_part], &tee.findings), of_ranks)
     }
 }
@@ -57,6 +61,8 @@ impl Launch<'_> {
 pub struct Report {
     pub ruling: Ruling,
     pub ranks: RankFindings,
+    /// What was shown of the ranks that failed: their last lines and stacks.
+    pub post_mortem: Option<String>,
     pub log: Option<OsString>,
     /// The watchdog stays, to log the output of the children that were kept.
     pub keeps_children: bool,

@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::events::Events;
 use super::launch::{Launch, Report};
 use super::output::Tee;
-use super::phase;
+use super::{phase, post_mortem};
 use crate::base::sys;
 use crate::process::{Front, Tree};
 use crate::roster::Roster;
@@ -32,11 +32,15 @@ impl Launch<'_> {
             Err(cause) => (Ending::NotStarted(cause), false),
         };
         let (ruling, ranks) = self.rule(&ending, started, &events.tee);
+        let post_mortem = self.roster.and_then(|roster| {
+            post_mortem::show(roster, self.files, plan, &ruling, &ranks, &mut events.tee)
+        });
         let log = events.tee.settle_log();
         self.announce(&ruling, log.as_deref(), &mut events.tee);
         events.front.report(Report {
             ruling,
             ranks,
+            post_mortem,
             log: log.map(PathBuf::into_os_string),
             keeps_children,
         });

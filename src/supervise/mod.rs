@@ -7,5 +7,7 @@ mod leftovers;
 mod life;
 pub mod output;
 mod phase;
+pub mod post_mortem;
+pub mod thread;
 
 pub use launch::{Launch, Report};

@@ -1,6 +1,16 @@
 //! Starting the rank, and learning how it ended. This runs in whichever process is its parent.
+//!
+//! `--rank-logs` and `--crash-stacks` each add a process beside the rank: a relay and a tracer.
+
+mod crash;
+mod early_end;
+mod frames;
+mod relay;
+mod tracer;
+mod turn;
 
 use std::io;
+use std::os::fd::AsFd;
 
 use rustix::event::PollFd;
 use rustix::process::{Pid, Signal, WaitOptions};
@@ -8,7 +18,10 @@ use rustix::process::{Pid, Signal, WaitOptions};
 use super::program::Program;
 use crate::base::exit::Exit;
 use crate::base::sys::{self, SignalSet, Spawn};
-use crate::roster::{Brief, Entry};
+use crate::roster::{self, Brief, Entry};
+use early_end::EarlyEnd;
+use relay::Relay;
+use tracer::Tracer;
 
 /// All that it takes to start the rank.
 pub struct Start<'a> {
@@ -22,21 +35,33 @@ pub struct Start<'a> {
 
 pub struct Runner {
     pub pid: Pid,
+    relay: Option<Relay>,
+    tracer: Option<Tracer>,
+    early_end: EarlyEnd,
 }
 
 impl Runner {
     /// The rank joins `group`, or stays in ours.
     pub fn start(start: &Start, group: Option<Pid>) -> io::Result<Self> {
-        let pid = sys::spawn(&Spawn {
+        let Start { brief, entry, .. } = *start;
+        let relay = entry.filter(|_| brief.rank_logs).and_then(|entry| Relay::start(brief, entry));
+        let (relay, mut ends) =
+            relay.map_or((None, Vec::new()), |(relay, ends)| (Some(relay), ends));
+        let tracer = brief.crash_stacks.then(|| Tracer::start(brief, entry, &mut ends)).flatten();
+        let rank = Spawn {
             file: &start.program.file,
             argv: &start.program.argv,
-            streams: [None; 3],
+            streams: [None, ends.first().map(AsFd::as_fd), ends.last().map(AsFd::as_fd)],
             group,
             mask: start.mask,
             // A launcher that kills its child means to kill the rank.
             orphan_signal: Signal::KILL,
-        })?;
-        Ok(Self { pid })
+        };
+        let pid = sys::spawn_for_debugger(&rank, tracer.as_ref().map(|tracer| tracer.pid));
+        // The relay ends with the last of these.
+        drop(ends);
+        let early_end = EarlyEnd::new(entry.filter(|_| relay.is_some() || tracer.is_some()));
+        Ok(Self { pid: pid?, relay, tracer, early_end })
     }
 
     /// What to poll for, besides SIGCHLD, before each `step`.
@@ -48,9 +73,20 @@ impl Runner {
     pub fn step(&mut self) -> Option<Exit> {
         while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
             if pid == self.pid {
-                return Exit::of(status);
+                return Exit::of(status).inspect(|status| self.finish(*status));
             }
         }
         None
+    }
+
+    /// Does all that must come before the launcher hears of the ending, and perhaps ends the job.
+    fn finish(&mut self, status: Exit) {
+        let ended_at = roster::now();
+        let crashed_at = self.tracer.as_mut().and_then(Tracer::stop);
+        self.early_end.note(status, crashed_at.unwrap_or(ended_at));
+        drop(self.relay.take());
+        if let Some(tracer) = self.tracer.take().filter(|_| !early_end::is_launchers_way(status)) {
+            tracer.wait_for_other_ranks();
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The log of one attempt, which the watchdog writes.
+//! The log of one attempt, which the watchdog writes, or that of one rank.
 
 mod limit;
 mod written;

@@ -15,6 +15,7 @@ use crate::base::env::Env;
 use crate::base::sys::{self, SignalSet, Spawn};
 use crate::base::text;
 use crate::process::table::Process;
+use crate::supervise::thread::Thread;
 
 /// Function names, innermost first, or why there are none.
 pub type Stack = Result<Vec<String>, NoStack>;
@@ -35,6 +36,9 @@ pub enum Care {
 
 /// How often a process is looked at before it is stopped. One look could fall between two waits.
 const LOOKS: usize = 5;
+
+/// The signal on which a tracer of ours exits: a real-time one, which no launcher passes on.
+pub const LET_GO: i32 = 60;
 
 /// gdb can take a gigabyte for one rank of a GPU program.
 const AT_ONCE: usize = 8;
@@ -80,12 +84,21 @@ const TOOLS: [Tool; 3] = [
     },
 ];
 
-impl Tool {
-    fn start(&self, process: &Process) -> io::Result<(Pid, File)> {
+/// A tool at work on one process. It is killed if dropped before its end.
+pub struct Inspection {
+    tool: Option<Pid>,
+    output: File,
+}
+
+impl Inspection {
+    /// `target` is added to the command.
+    pub fn start(command: &[&str], target: Pid) -> io::Result<Self> {
+        // There is no time to download symbols.
+        sys::set_variable("DEBUGINFOD_URLS".as_ref(), "".as_ref());
         let output = File::from(rustix::fs::memfd_create("stack", MemfdFlags::CLOEXEC)?);
         let input = File::open("/dev/null")?;
-        let pid = process.pid.as_raw_nonzero().to_string();
-        let argv: Vec<_> = self.command.iter().chain([&&*pid]).map(OsString::from).collect();
+        let pid = target.as_raw_nonzero().to_string();
+        let argv: Vec<_> = command.iter().chain([&&*pid]).map(OsString::from).collect();
         let streams = [&input, &output, &output].map(|file| Some(file.as_fd()));
         // No signal stays blocked, or gdb would wait for ever for a SIGCHLD.
         let tool = sys::spawn(&Spawn {
@@ -96,24 +109,42 @@ impl Tool {
             group: None,
             mask: SignalSet::of([]),
         });
-        Ok((tool?, output))
+        Ok(Self { tool: Some(tool?), output })
     }
 
-    fn read(&self, mut output: File) -> Stack {
-        let mut bytes = Vec::new();
-        let _ = output.rewind().and_then(|()| output.take(1 << 20).read_to_end(&mut bytes));
-        let output = String::from_utf8_lossy(&bytes);
+    pub fn has_ended(&mut self) -> bool {
+        self.tool.take_if(|tool| !matches!(waitpid(Some(*tool), WaitOptions::NOHANG), Ok(None)));
+        self.tool.is_none()
+    }
+
+    pub fn output(&self) -> String {
+        let (mut file, mut bytes) = (&self.output, Vec::new());
+        let _ = file.rewind().and_then(|()| file.take(1 << 20).read_to_end(&mut bytes));
+        String::from_utf8_lossy(&bytes).into()
+    }
+}
+
+impl Drop for Inspection {
+    fn drop(&mut self) {
+        if let Some(tool) = self.tool {
+            let _ = kill_process(tool, Signal::KILL);
+        }
+    }
+}
+
+/// Why a tool gave no frames. Numbers go, so that one complaint about several processes is one line.
+pub fn complaint_in(output: &str) -> String {
+    let complaint = output.lines().rfind(|line| line.contains(": ")).unwrap_or("it gave none");
+    text::excerpt(&complaint.replace(|c: char| c.is_ascii_digit(), ""), 120)
+}
+
+impl Tool {
+    fn read(&self, output: &str) -> Stack {
         // py-spy lists every thread, the main one first.
         let lines = output.lines().skip_while(|line| (self.frame)(line).is_none());
         let frames = lines.take_while(|line| !line.starts_with("Thread ")).filter_map(self.frame);
         let frames = trim(frames);
-        if !frames.is_empty() {
-            return Ok(frames);
-        }
-        // Numbers go, so that one complaint about several processes folds into one line.
-        let complaint = output.lines().rfind(|line| line.contains(": ")).unwrap_or("it gave none");
-        let complaint = text::excerpt(&complaint.replace(|c: char| c.is_ascii_digit(), ""), 120);
-        Err(self.failure(complaint))
+        if frames.is_empty() { Err(self.failure(complaint_in(output))) } else { Ok(frames) }
     }
 
     fn failure(&self, cause: impl Display) -> NoStack {
@@ -159,8 +190,6 @@ pub fn take(
     deadline: Instant,
     mut pause: impl FnMut() -> bool,
 ) -> Vec<Option<Stack>> {
-    // There is no time to download symbols.
-    sys::set_variable("DEBUGINFOD_URLS".as_ref(), "".as_ref());
     let mut stacks = vec![None; processes.len()];
     for tool in TOOLS.iter().filter(|tool| tool.is_installed()) {
         let jobs = processes.iter().zip(&mut stacks).map(|(process, stack)| Job { process, stack });
@@ -191,11 +220,28 @@ impl Job<'_> {
     }
 }
 
+/// Tells the tracers of `--crash-stacks` to let go, and says whether there were any.
+fn dismiss_our_tracers(jobs: &[Job]) -> bool {
+    let tracers = jobs.iter().filter_map(|job| Thread::read(job.process.pid)?.tracer());
+    let is_ours = |tracer: &Pid| Thread::read(*tracer).is_some_and(|tracer| tracer.is_watchers());
+    let ours: Vec<_> = tracers.filter(is_ours).collect();
+    ours.iter().for_each(|tracer| sys::send_signal(*tracer, LET_GO));
+    !ours.is_empty()
+}
+
 /// Runs one tool on all the jobs. Returns false if `pause` gave up first.
 fn run(tool: &Tool, mut waiting: Vec<Job>, care: Care, mut pause: impl FnMut() -> bool) -> bool {
     for job in &mut waiting {
         *job.stack =
             Some(Err(NoStack::Failed(format!("{} did not answer in time", tool.command[0]))));
+    }
+    if tool.stops.is_some() {
+        // A process can have only one tracer.
+        while dismiss_our_tracers(&waiting) {
+            if !pause() {
+                return false;
+            }
+        }
     }
     let to_check = tool.stops.filter(|_| care == Care::InterruptNothing);
     if to_check.is_some() && !waiting.is_empty() {
@@ -207,15 +253,14 @@ fn run(tool: &Tool, mut waiting: Vec<Job>, care: Care, mut pause: impl FnMut() -
             }
         }
     }
-    let has_ended = |child| !matches!(waitpid(Some(child), WaitOptions::NOHANG), Ok(None));
     let (mut waiting, mut running) = (waiting.into_iter(), Vec::new());
     loop {
         while running.len() < AT_ONCE
             && let Some(mut job) = waiting.next()
         {
             if !job.leave_alone_if_fragile(to_check) {
-                match tool.start(job.process) {
-                    Ok((child, output)) => running.push((job, child, output)),
+                match Inspection::start(tool.command, job.process.pid) {
+                    Ok(inspection) => running.push((job, inspection)),
                     Err(cause) => *job.stack = Some(Err(tool.failure(cause))),
                 }
             }
@@ -224,13 +269,10 @@ fn run(tool: &Tool, mut waiting: Vec<Job>, care: Care, mut pause: impl FnMut() -
             return true;
         }
         if !pause() {
-            for (_, child, _) in running {
-                let _ = kill_process(child, Signal::KILL);
-            }
             return false;
         }
-        for (job, _, output) in running.extract_if(.., |(_, child, _)| has_ended(*child)) {
-            *job.stack = Some(tool.read(output));
+        for (job, inspection) in running.extract_if(.., |(_, running)| running.has_ended()) {
+            *job.stack = Some(tool.read(&inspection.output()));
         }
     }
 }

@@ -9,6 +9,7 @@ mod stream;
 use std::fmt::Display;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
@@ -17,7 +18,7 @@ use rustix::pipe::fcntl_setpipe_size;
 use rustix::stdio::{stderr, stdout};
 
 use crate::base::console;
-use crate::plan::Plan;
+use crate::plan::{OutputRules, Plan};
 use crate::process::table;
 use crate::record::files::Files;
 use crate::record::log::Log;
@@ -43,7 +44,8 @@ pub struct Tee<'a> {
     /// only a shared pipe keeps their order. Our own lines go to the last.
     streams: Vec<Stream<'a>>,
     pub log: Log,
-    plan: &'a Plan<'a>,
+    /// `None` if no rule looks at the output.
+    rules: Option<&'a OutputRules<'a>>,
     buffer: Vec<u8>,
     bulk: Option<Bulk>,
     pub findings: Findings,
@@ -51,9 +53,14 @@ pub struct Tee<'a> {
 
 impl<'a> Tee<'a> {
     pub fn new(files: &'a Files, plan: &'a Plan, held: bool) -> Self {
+        let rules = plan.watches_output().then_some(&plan.output);
+        Self { rules, ..Self::without_rules(files.spill_folder(), held) }
+    }
+
+    pub fn without_rules(spill_folder: Option<&'a Path>, held: bool) -> Self {
         let stream = |fd: BorrowedFd<'static>, stat: Option<Stat>| {
             let kind = stat.map_or(Kind::Other, |stat| Kind::of(fd, &stat));
-            Stream::new(Outlet::new(fd, kind, held, files.spill_folder()))
+            Stream::new(Outlet::new(fd, kind, held, spill_folder))
         };
         let identity = |stat: Option<Stat>| stat.map(|stat| (stat.st_dev, stat.st_ino));
         let (out, err) = (fstat(stdout()).ok(), fstat(stderr()).ok());
@@ -63,7 +70,7 @@ impl<'a> Tee<'a> {
             vec![stream(stdout(), out), stream(stderr(), err)]
         };
         let (log, findings) = (Log::default(), Findings::default());
-        Self { streams, log, plan, buffer: Vec::new(), bulk: None, findings }
+        Self { streams, log, rules: None, buffer: Vec::new(), bulk: None, findings }
     }
 
     /// Opens what the test writes to: the first is its stdout and the last its stderr. Call this
@@ -109,9 +116,9 @@ impl<'a> Tee<'a> {
             while left > 0 {
                 left = left.saturating_sub(self.copy_some(index).max(1));
             }
-            self.streams[index]
-                .lines
-                .finish(|lines| self.findings.inspect(lines, &self.plan.output));
+            if let Some(rules) = self.rules {
+                self.streams[index].lines.finish(|lines| self.findings.inspect(lines, rules));
+            }
         }
         self.report_trouble();
     }
@@ -122,7 +129,7 @@ impl<'a> Tee<'a> {
             self.buffer = vec![0; READ_SIZE];
         }
         let in_bulk = if self.streams[index].is_heavy { self.copy_in_bulk(index) } else { 0 };
-        let Self { streams, log, buffer, findings, plan, .. } = self;
+        let Self { streams, log, buffer, findings, rules, .. } = self;
         let stream = &mut streams[index];
         let room = &mut buffer[..if in_bulk > 0 { LEFT_TO_READ } else { READ_SIZE }];
         let length @ 1.. = stream.read(room) else { return in_bulk };
@@ -131,8 +138,8 @@ impl<'a> Tee<'a> {
         stream.outlet.send(bytes);
         stream.is_mid_line = !bytes.ends_with(b"\n");
         findings.keep_tail(bytes);
-        if plan.watches_output() {
-            stream.lines.feed(bytes, |lines| findings.inspect(lines, &plan.output));
+        if let Some(rules) = rules {
+            stream.lines.feed(bytes, |lines| findings.inspect(lines, rules));
         }
         let was_chatty = stream.length >= CHATTY;
         stream.length = stream.length.saturating_add(length);
@@ -151,22 +158,21 @@ impl<'a> Tee<'a> {
 
     fn copy_in_bulk(&mut self, index: usize) -> usize {
         let waiting = self.streams[index].length_in_pipe().min(PIPE_SIZE);
-        let Self { streams, log, buffer, findings, plan, bulk } = self;
+        let Self { streams, log, buffer, findings, rules, bulk } = self;
         let Stream { source, outlet, lines, .. } = &mut streams[index];
         let (Some(bulk), Source::Pipe(pipe), HEAVY..) = (bulk, source, waiting) else { return 0 };
         let length = bulk.load(pipe, waiting - LEFT_TO_READ);
-        let is_watched = plan.watches_output();
         bulk.deliver(log, false, buffer, |log, splice| log.directly(length, splice), Log::write);
         bulk.deliver(
             outlet,
-            !is_watched,
+            rules.is_none(),
             buffer,
             |outlet, splice| outlet.directly(splice),
             Outlet::send,
         );
-        if is_watched {
+        if let Some(rules) = rules {
             let inspect = |lines: &mut Lines, bytes: &[u8]| {
-                lines.feed(bytes, |block| findings.inspect(block, &plan.output))
+                lines.feed(bytes, |block| findings.inspect(block, rules))
             };
             bulk.deliver(lines, true, buffer, |_, _| None, inspect);
         }
@@ -196,15 +202,25 @@ impl<'a> Tee<'a> {
 
     /// A line of ours on stderr, after the output so far.
     pub fn show_line(&mut self, line: impl Display) {
+        self.send_own(&console::own_line(line));
+    }
+
+    fn send_own(&mut self, text: &str) {
         let Some(stream) = self.streams.last_mut() else { return };
         let break_first = if std::mem::take(&mut stream.is_mid_line) { "\n" } else { "" };
-        stream.outlet.send(console::own_line(format_args!("{break_first}{line}")).as_bytes());
+        stream.outlet.send(format!("{break_first}{text}").as_bytes());
     }
 
     /// As `show_line`, and in the log too.
     pub fn show_and_log_line(&mut self, line: impl Display) {
         self.log.write_line(&line);
         self.show_line(line);
+    }
+
+    /// As `show_and_log_line`, for text of the test's, in which no word may be changed.
+    pub fn quote(&mut self, lines: &str) {
+        self.log.write_line(lines);
+        self.send_own(&format!("{lines}\n"));
     }
 
     pub fn release(&mut self) {
