@@ -35,6 +35,9 @@ impl ReportEntry {
         record.ignored_skip = record.ignored_skip.map(without_colour);
         let mut entry = Self { title: without_colour(record.title()), record, place, stem };
         entry.record.log = entry.log().map(|path| path.to_string_lossy().into());
+        let rank_logs = entry.record.own_logs.iter().flat_map(|logs| &logs.ranks);
+        let rank_logs = rank_logs.filter_map(|log| Some(entry.place.join(log.file_name()?)));
+        entry.record.rank_logs = rank_logs.map(|path| path.to_string_lossy().into()).collect();
         entry
     }
 
@@ -62,8 +65,24 @@ impl ReportEntry {
         Some(self.place.join(log.as_ref()?.file_name()?))
     }
 
+    /// What shows why a test failed: the post-mortem of its ranks, and then the end of its log.
+    /// Each has at most `limit` bytes.
+    pub fn evidence(&self, limit: u64) -> Option<String> {
+        let log_end = self.log_end(limit);
+        let Some(whole) = self.record.post_mortem.clone().map(without_colour) else {
+            return log_end;
+        };
+        let shown = &whole[..whole.floor_char_boundary(limit as usize)];
+        let ellipsis = if shown.len() < whole.len() { "[...]" } else { "" };
+        let post_mortem = printable(shown);
+        // The log ends with the same lines.
+        let log_end = log_end.unwrap_or_default();
+        let log_end = log_end.trim_end().strip_suffix(&post_mortem).unwrap_or(&log_end);
+        Some(format!("{post_mortem}{ellipsis}\n\n{log_end}"))
+    }
+
     /// The last `limit` bytes of the log, as printable text.
-    pub fn log_end(&self, limit: u64) -> Option<String> {
+    fn log_end(&self, limit: u64) -> Option<String> {
         let mut log = record::open_unfollowed(&self.log()?, false).ok()?;
         let length = log.metadata().ok().filter(|log| log.is_file())?.len();
         let start = log.seek(SeekFrom::Start(length.saturating_sub(limit + LEAD_IN))).ok()?;

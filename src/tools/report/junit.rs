@@ -74,7 +74,7 @@ fn write_case(test: &ReportEntry, xml: &mut Writer<&mut dyn Write>) -> io::Resul
         if record.verdict.is_skip() {
             return element.write_empty().map(drop);
         }
-        let output = test.log_end(LOG_LIMIT).unwrap_or_default();
+        let output = test.evidence(LOG_LIMIT).unwrap_or_default();
         element
             .with_attribute(("type", &*record.verdict.to_string()))
             .write_text_content(BytesText::new(&output))

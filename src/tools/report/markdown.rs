@@ -29,7 +29,7 @@ pub fn write(report: &Summary, out: &mut dyn Write) -> io::Result<()> {
         }
     }
     let failures = report.tests_with(Verdict::is_failure);
-    let logs = failures.filter_map(|test| Some((test, test.log_end(LOG_LIMIT)?)));
+    let logs = failures.filter_map(|test| Some((test, test.evidence(LOG_LIMIT)?)));
     for (test, log) in logs.take(MOST_LOGS) {
         let longest_run = log.split(|c| c != '`').map(str::len).max().unwrap_or(0);
         let fence = "`".repeat(longest_run.max(2) + 1);
