@@ -58,7 +58,7 @@ fn the_record_says_running_until_the_run_ends() {
     release(holder);
     let record = sandbox.record("t");
     let keys: Vec<_> = record.as_object().unwrap().keys().map(String::as_str).collect();
-    let expected = "attempts backend command duration_s exit_code folder gpus host log name own_logs ranks reason replaces_until signal started verdict version";
+    let expected = "attempts backend command duration_s exit_code first_failure folder gpus host log name own_logs ranks reason replaces_until signal started verdict version";
     assert_eq!(keys.join(" "), expected);
     let place = format!("{}\n{}", record["host"], record["folder"]).replace('"', "");
     sandbox.sh("uname -n; pwd").prints_just(&place);
