@@ -48,9 +48,23 @@ impl RankLogs {
 
     /// Removes those that are still ours.
     pub fn remove(mut self, names: &LogNames) {
+        self.remove_roster(names);
         self.seal(names);
         for path in self.sealed.iter().filter_map(|log| log.find(&names.folder, None)) {
             let _ = fs::remove_file(path);
+        }
+    }
+
+    /// A launch whose processes were all killed has left its roster beside its logs.
+    fn remove_roster(&self, names: &LogNames) {
+        let Some(launch) = &self.launch else { return };
+        for entry in fs::read_dir(&names.folder.path).into_iter().flatten().flatten() {
+            let path = entry.path();
+            let is_of_test =
+                || fs::read_to_string(path.join(STEM)).is_ok_and(|stem| stem == names.stem);
+            if !launch.is_empty() && launch_word(&path) == *launch && is_of_test() {
+                let _ = fs::remove_dir_all(path);
+            }
         }
     }
 

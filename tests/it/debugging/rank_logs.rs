@@ -120,5 +120,6 @@ fn the_logs_survive_any_end_of_the_run_and_the_next_run_clears_them() {
         sandbox.sh("cp t.rank1.log t.rank1.old.log").exits(0);
         sandbox.run("t true").exits(0);
         assert_eq!(rank_logs(&sandbox), "t.rank1.old.log", "{ending}");
+        sandbox.sh("ls -A").never_shows(".rankshim-ranks");
     }
 }
