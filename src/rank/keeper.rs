@@ -77,15 +77,10 @@ fn keep(start: &Start, signals: &OwnedFd, watcher: Channel<(), Word>, inbox: Inb
         Ok(runner) => {
             keeping.runner = Some(runner);
             keeping.serve(inbox);
-            keeping.note(&Note::KeeperLeft);
-            // Only now, so that a job that leaves nothing never waits for us.
-            keeping.tell_watcher();
         }
-        Err(cause) => {
-            keeping.note(&Note::KeeperLeft);
-            keeping.watcher.send(&Err(cause.raw_os_error().unwrap_or(libc::EINVAL)));
-        }
+        Err(cause) => keeping.watcher.send(&Err(cause.raw_os_error().unwrap_or(libc::EINVAL))),
     }
+    keeping.note(&Note::KeeperLeft);
 }
 
 /// Starts the rank in the watcher's group and session, and leaves both.
@@ -124,6 +119,10 @@ fn close_streams() {
     }
 }
 
+fn reap_leftovers() {
+    while let Ok(Some(_)) = rustix::process::wait(WaitOptions::NOHANG) {}
+}
+
 struct Keeping<'a> {
     start: &'a Start<'a>,
     signals: &'a OwnedFd,
@@ -137,7 +136,7 @@ struct Keeping<'a> {
 impl Keeping<'_> {
     /// Returns once nothing of the rank is left, or what is left is to be kept.
     fn serve(&mut self, mut inbox: Inbox) {
-        while process::has_children() {
+        while self.runner.is_some() || process::has_children() {
             self.wait(inbox.next_look);
             let (requests, job) = inbox.look(self.runner.is_some());
             for (number, request) in requests {
@@ -150,7 +149,7 @@ impl Keeping<'_> {
                         self.answer(number, Answer::Stack(stack));
                     }
                     Request::Sweep => {
-                        self.answer(number, Answer::Sweeping);
+                        self.answer(number, Answer::Sweeping(sight::descendants()));
                         return self.sweep();
                     }
                 }
@@ -193,22 +192,15 @@ impl Keeping<'_> {
     }
 
     fn reap(&mut self) {
-        if let Some(runner) = &mut self.runner {
-            self.status = runner.step();
-            if self.status.is_none() {
-                return;
-            }
+        let Some(runner) = &mut self.runner else { return reap_leftovers() };
+        let Some(status) = runner.step() else { return };
+        (self.runner, self.status) = (None, Some(status));
+        close_streams();
+        reap_leftovers();
+        if process::has_children() {
+            self.note(&Note::KeeperStays);
         }
-        while let Ok(Some(_)) = rustix::process::wait(WaitOptions::NOHANG) {}
-        if self.runner.take().is_some() && process::has_children() {
-            close_streams();
-            self.tell_watcher();
-        }
-    }
-
-    /// The watcher heeds only the first word.
-    fn tell_watcher(&self) {
-        self.watcher.send(&Ok(self.status.unwrap_or(Exit::Signal(libc::SIGKILL))));
+        self.watcher.send(&Ok(status));
     }
 
     fn stack(&mut self, program: &str, care: Care, budget: Duration) -> Option<StackLine> {

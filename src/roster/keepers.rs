@@ -4,11 +4,14 @@ use std::time::{Duration, Instant};
 
 use super::folder::Roster;
 use super::notes::Life;
-use super::requests::{self, Answer, Request};
+use super::requests::{self, Answer, Request, Sighting};
+use crate::base::env;
 use crate::process::{KILL_PATIENCE, LEFTOVER_GRACE};
 
-/// How long an answer may take once a keeper has had time to look. A keeper may have been killed.
+/// How long an answer may take once a keeper has had time to look.
 pub const PATIENCE: Duration = Duration::from_secs(2);
+/// For a keeper that was probably killed. One that is only slow sweeps when the roster is gone.
+const SHORT_PATIENCE: Duration = Duration::from_millis(250);
 /// Between readings of the notes.
 const READ_EVERY: Duration = Duration::from_millis(20);
 
@@ -63,10 +66,29 @@ pub fn wait_for(
 }
 
 /// Has the keepers end all that is left of their ranks, and waits for those that have work to do.
-pub fn sweep(roster: &Roster, mut pause: impl FnMut() -> bool) {
+/// Returns what they found, each with its host.
+pub fn sweep(
+    roster: &Roster,
+    under_slurm: bool,
+    mut pause: impl FnMut() -> bool,
+) -> Vec<(String, Sighting)> {
     let mut lives = roster.lives();
-    let Some(asked) = Asked::new(roster, &lives, &Request::Sweep) else { return };
-    wait_for(&mut lives, |life| !asked.is_answered_by(life), asked.seen_at + PATIENCE, &mut pause);
+    let Some(asked) = Asked::new(roster, &lives, &Request::Sweep) else { return Vec::new() };
+    // Slurm kills all of a step, as the watchdog does all of its descendants.
+    let our_host = env::host_name();
+    let may_be_dead = |life: &Life| under_slurm || life.place.host == our_host;
+    let is_silent = |life: &Life| !asked.is_answered_by(life);
+    wait_for(&mut lives, is_silent, asked.seen_at + SHORT_PATIENCE, &mut pause);
+    let is_awaited = |life: &Life| is_silent(life) && !may_be_dead(life);
+    wait_for(&mut lives, is_awaited, asked.seen_at + PATIENCE, &mut pause);
     let done_at = Instant::now() + LEFTOVER_GRACE + KILL_PATIENCE;
-    wait_for(&mut lives, |life| asked.is_answered_by(life), done_at, pause);
+    wait_for(&mut lives, |life| !is_silent(life), done_at, pause);
+
+    let mut found = Vec::new();
+    for life in &mut lives {
+        if let Some(Answer::Sweeping(sightings)) = asked.take_answer(life) {
+            found.extend(sightings.into_iter().map(|one| (life.place.host.clone(), one)));
+        }
+    }
+    found
 }

@@ -21,6 +21,8 @@ pub enum Note {
     SkipPassedOn(u64),
     /// From the keeper, to the request of this number.
     Answered(usize, Answer),
+    /// The rank has left processes behind. This comes before its `Ended`.
+    KeeperStays,
     /// Nothing of the rank is left for its keeper to end.
     KeeperLeft,
 }
@@ -92,16 +94,19 @@ impl Life {
         let mut notes = lines.filter_map(|line| serde_json::from_slice(line).ok());
         let Some(Note::Started(place)) = notes.next() else { return None };
         let mut life = Self::new(place, file);
+        let mut keeper_stays = false;
         for note in notes {
             match note {
                 Note::Started(_) => {}
                 Note::Ended(mut end) => {
                     // Its keeper did what the launcher had failed to do.
-                    end.by_launcher |= matches!(life.answer, Some((_, Answer::Sweeping)));
+                    end.by_launcher |= matches!(life.answer, Some((_, Answer::Sweeping(_))));
                     life.end = Some(end);
+                    life.has_keeper_left |= !keeper_stays;
                 }
                 Note::SkipPassedOn(at) => life.skip_passed_on_at = Some(at),
                 Note::Answered(request, answer) => life.answer = Some((request, answer)),
+                Note::KeeperStays => keeper_stays = true,
                 Note::KeeperLeft => life.has_keeper_left = true,
             }
         }

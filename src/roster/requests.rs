@@ -40,7 +40,8 @@ pub enum Answer {
     Alive(Vec<Sighting>),
     /// `None` if that host has no tool to take it.
     Stack(Option<StackLine>),
-    Sweeping,
+    /// These are about to be ended.
+    Sweeping(Vec<Sighting>),
 }
 
 /// A live process, as a report shows it.

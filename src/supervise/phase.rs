@@ -178,16 +178,23 @@ impl Watch<'_, '_, '_> {
             return Phase::Sweeping(ending);
         }
         // Only now, since a launcher is left to end its own ranks first.
-        if let Some(roster) = self.keepers {
-            keepers::sweep(roster, || {
-                self.wait(Some(Instant::now() + LOOK_EVERY));
-                true
-            });
-        }
+        self.sweep_far_hosts();
         self.events.tee.drain();
         let unkillable = std::mem::take(&mut self.tree.unkillable);
         self.name("warning: SIGKILL did not end", &unkillable);
         Phase::Over { ending, keeps_children: false }
+    }
+
+    fn sweep_far_hosts(&mut self) {
+        let Some(roster) = self.keepers else { return };
+        let under_slurm = self.launch.judge.test.command.launcher == Launcher::Srun;
+        let found = keepers::sweep(roster, under_slurm, || {
+            self.wait(Some(Instant::now() + LOOK_EVERY));
+            true
+        });
+        let names =
+            found.iter().map(|(host, one)| format!("{} (pid {} on {host})", one.command, one.pid));
+        self.list(LEFT_BEHIND, names);
     }
 
     /// There is none if our own timeout comes first, since that has a report of its own.
@@ -227,14 +234,17 @@ impl Watch<'_, '_, '_> {
     }
 
     fn name(&mut self, what: &str, processes: &[Process]) {
+        self.list(what, processes.iter().map(|one| format!("{} (pid {})", one.command(), one.pid)));
+    }
+
+    fn list(&mut self, what: &str, names: impl ExactSizeIterator<Item = String>) {
         const MOST_NAMED: usize = 8;
-        if processes.is_empty() {
+        let count = names.len();
+        if count == 0 {
             return;
         }
-        let (named, rest) = processes.split_at(processes.len().min(MOST_NAMED));
-        let named = named.iter().map(|one| format!("{} (pid {})", one.command(), one.pid));
-        let more = (!rest.is_empty()).then(|| format!("{} more", rest.len()));
-        let list = text::join(named.chain(more), ", ");
+        let more = (count > MOST_NAMED).then(|| format!("{} more", count - MOST_NAMED));
+        let list = text::join(names.take(MOST_NAMED).chain(more), ", ");
         self.events.tee.show_and_log_line(format_args!("rankshim: {what}: {list}"));
     }
 }

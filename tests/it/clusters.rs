@@ -170,7 +170,11 @@ fn what_a_rank_leaves_lives_until_the_job_ends_and_longer_only_if_kept() {
     let serve = "(for fd in {0..99}; do exec {fd}>&-; done; sleep 7; touch served) &";
     let be_served = "until [ -e served ]; do sleep 0.05; done";
     sandbox.write("serve", format!("if [ $PMI_RANK = 0 ]; then {serve} else {be_served}; fi"));
-    cluster.run(&format!("rankshim --timeout 60 {job} bash serve")).exits(0);
+    cluster
+        .run(&format!("rankshim --timeout 60 {job} bash serve"))
+        .exits(0)
+        .says("left behind: sleep 1000 (pid ")
+        .says(" on node2)");
     assert_nothing_remains(sandbox);
 
     let fails = "sh -c 'exit $((PMI_RANK * 3))'";

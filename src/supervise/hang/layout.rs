@@ -87,7 +87,7 @@ fn absent_ranks(census: &Census) -> String {
     };
     let mut groups = group(lives.iter().filter_map(|life| Some((fate(life)?, life))));
     let rest = cut_middle(&mut groups, most_groups(lives.len()));
-    let rest = (!rest.is_empty()).then(|| (("in other ways gone", String::new()), rest));
+    let rest = (!rest.is_empty()).then(|| (("also absent", String::new()), rest));
     for ((what, how), lives) in groups.into_iter().chain(rest) {
         let ranks = ranks(lives.iter().map(|life| life.place.rank));
         let hosts = hosts(lives.iter().map(|life| &*life.place.host));
