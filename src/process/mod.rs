@@ -6,12 +6,14 @@ pub mod table;
 mod tree;
 mod watchdog;
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::fd::IntoRawFd;
 use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags};
-use rustix::stdio::{stderr, stdin, stdout};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stderr, stdin, stdout};
+
+use crate::base::sys;
 
 pub use poll::poll;
 pub use signals::{Cancellation, Order, Signals};
@@ -28,4 +30,20 @@ pub fn prepare() {
     for _ in streams.iter().filter(|stream| stream.revents().contains(PollFlags::NVAL)) {
         let _ = File::options().read(true).write(true).open("/dev/null").map(File::into_raw_fd);
     }
+}
+
+/// Puts `/dev/null` in their place, so that their readers do not wait for this process.
+pub fn close_standard_streams() {
+    if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
+        let _ = (dup2_stdin(&null), dup2_stdout(&null), dup2_stderr(&null));
+    }
+}
+
+/// All but the standard streams.
+pub fn close_inherited_descriptors() {
+    let numbers: Vec<i32> = match fs::read_dir("/proc/self/fd") {
+        Ok(open) => open.flatten().filter_map(|fd| fd.file_name().to_str()?.parse().ok()).collect(),
+        Err(_) => (0..libc::FD_SETSIZE as i32).collect(),
+    };
+    numbers.into_iter().for_each(sys::close_if_inherited);
 }

@@ -4,7 +4,6 @@
 //! parent, leaves that group, and as a subreaper it loses no descendant of the rank. It answers for
 //! them in a hang report, and ends those that outlive the job. It goes when the last of them has.
 
-use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -12,7 +11,6 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, WaitOptions, getpid, getppid, set_child_subreaper, setpgid, setsid};
-use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::inbox::{Inbox, Job};
 use super::runner::{Runner, Start};
@@ -96,27 +94,14 @@ fn start_rank(start: &Start) -> io::Result<Runner> {
     if group.is_some() {
         let _ = setpgid(None, group);
     }
-    let _ = setsid();
-    close_inherited_descriptors();
-    if !start.brief.rank_logs {
-        close_streams();
+    // That fails if the runner's tracer is still in the group that we made.
+    if setsid().is_err() {
+        let _ = setpgid(None, None);
     }
+    // Hydra waits for a rank's streams and its PMI descriptor to close.
+    process::close_standard_streams();
+    process::close_inherited_descriptors();
     Ok(runner)
-}
-
-/// Hydra waits for a rank's PMI descriptor to close, as it does for its streams.
-fn close_inherited_descriptors() {
-    let numbers: Vec<i32> = match fs::read_dir("/proc/self/fd") {
-        Ok(open) => open.flatten().filter_map(|fd| fd.file_name().to_str()?.parse().ok()).collect(),
-        Err(_) => (0..libc::FD_SETSIZE as i32).collect(),
-    };
-    numbers.into_iter().for_each(sys::close_if_inherited);
-}
-
-fn close_streams() {
-    if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
-        let _ = (dup2_stdin(&null), dup2_stdout(&null), dup2_stderr(&null));
-    }
 }
 
 fn reap_leftovers() {
@@ -195,7 +180,6 @@ impl Keeping<'_> {
         let Some(runner) = &mut self.runner else { return reap_leftovers() };
         let Some(status) = runner.step() else { return };
         (self.runner, self.status) = (None, Some(status));
-        close_streams();
         reap_leftovers();
         if process::has_children() {
             self.note(&Note::KeeperStays);

@@ -1,11 +1,9 @@
 //! The watchdog's one way to wait: output keeps moving, and the front process's orders are noted.
 
-use std::fs::File;
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFd;
 use rustix::process::WaitOptions;
-use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::launch::Report;
 use super::output::Tee;
@@ -87,9 +85,7 @@ impl<'a, 'b> Events<'a, 'b> {
     /// Were their pipe closed, the children that were kept would die of their next write.
     pub fn log_kept_children(&mut self) {
         self.tee.close_outlets();
-        if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
-            let _ = (dup2_stdin(&null), dup2_stdout(&null), dup2_stderr(&null));
-        }
+        process::close_standard_streams();
         self.front.hang_up();
         while self.tee.has_writers() && self.cancellation.is_none() {
             self.wait(None);

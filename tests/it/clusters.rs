@@ -126,6 +126,26 @@ fn the_hang_report_singles_out_a_remote_rank_and_nothing_survives_the_timeout() 
 }
 
 #[test]
+fn rank_logs_and_crash_stacks_cost_a_far_rank_neither_its_stack_nor_its_clean_up() {
+    let cluster = Cluster::start();
+    let flags = "--rank-logs --crash-stacks";
+    cluster.stall_until(Signal::VTALARM, flags, FOUR_RANKS).says("  rank 2: pause < stay_away");
+    assert_nothing_remains(&cluster.sandbox);
+
+    // Hydra then kills the other ranks' whole groups.
+    cluster.sandbox.script(
+        "rank",
+        "[ $PMI_RANK = 2 ] || exec ./stall
+        for rank in 0 1 3; do until [ -e ready.$rank ]; do sleep 0.01; done; done
+        echo last words; kill -SEGV $$",
+    );
+    let ran = cluster.run(&format!("rankshim {flags} t {MPIRUN} {FOUR_RANKS} ./litter ./rank"));
+    ran.says("rank 2 on node2 was killed by SIGSEGV").says("got SIGSEGV");
+    assert!(cluster.sandbox.read("t.rank2.log").contains("last words"));
+    assert_nothing_remains(&cluster.sandbox);
+}
+
+#[test]
 fn nothing_survives_a_cancellation_or_a_sigkill() {
     let cluster = Cluster::start();
     cluster.stall_until(Signal::TERM, "", FOUR_RANKS).dies_of(Signal::TERM).never_shows("stacks");
