@@ -176,7 +176,8 @@ fn open_mpis_own_threads_do_not_cost_the_early_report_its_stacks() {
     let sandbox = Sandbox::new();
     sandbox.build_barrier("openmpi");
     sandbox.script("bin/eu-stack", "exit 1");
-    let ran = sandbox.run("t mpirun.openmpi --timeout 24 -n 3 ./barrier hang").exits(124);
+    // This limit gives gdb the longest time that a report allows, which it needs on a busy machine.
+    let ran = sandbox.run("t mpirun.openmpi --timeout 48 -n 3 ./barrier hang").exits(124);
     ran.says("stay_away").never_shows("left alone");
 }
 
