@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use libc::{PTRACE_EVENT_EXEC, PTRACE_EVENT_STOP, SIGCHLD, SIGTRAP};
 use rustix::event::{PollFd, PollFlags};
-use rustix::process::{PTracer, Pid, WaitOptions, WaitStatus, getpid, set_ptracer, wait, waitpid};
+use rustix::process::{PTracer, Pid, WaitOptions, WaitStatus};
+use rustix::process::{getpid, set_ptracer, setpgid, wait, waitpid};
 
 use super::crash::{self, Crashes};
 use super::frames;
@@ -62,6 +63,8 @@ impl Tracer {
             sys::exit(0)
         };
         drop(its_end);
+        // A keeper cannot start its own session while another process is in its group.
+        let _ = setpgid(Some(pid), Some(pid));
         // Under Yama a child needs leave to trace its parent.
         let _ = set_ptracer(PTracer::ProcessID(pid));
         let mut channel = Channel::new(our_end);
