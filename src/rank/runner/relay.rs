@@ -44,7 +44,7 @@ impl Relay {
         let (our_end, its_end) = UnixStream::pair()?;
         let Some(pid) = sys::fork()? else {
             drop((our_end, ends));
-            close_inherited_descriptors();
+            process::close_inherited_descriptors();
             relay(tee, Channel::new(its_end));
             sys::exit(0)
         };
@@ -65,13 +65,6 @@ impl Drop for Relay {
             process::poll(&mut [PollFd::new(&self.channel, PollFlags::IN)], Some(give_up));
         }
     }
-}
-
-/// Hydra learns of a rank's death when its PMI descriptor closes, and we may outlive the rank.
-fn close_inherited_descriptors() {
-    let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let numbers: Vec<i32> = open.filter_map(|fd| fd.file_name().to_str()?.parse().ok()).collect();
-    numbers.into_iter().for_each(sys::close_if_inherited);
 }
 
 /// An entry's files are named for its rank.
