@@ -2,7 +2,7 @@
 
 pub mod build;
 pub mod cache;
-mod elf;
+pub mod elf;
 pub mod mpi;
 
 use std::ffi::{OsStr, OsString};

@@ -93,7 +93,8 @@ fn place(brief: &Brief) -> Place {
 impl Watcher<'_> {
     fn run(&mut self, start: &Start) -> io::Result<Exit> {
         // A launcher that made no group for its child can signal only that process.
-        let is_signalled_alone = sys::process_group() != Some(getpid());
+        let is_signalled_alone =
+            !self.brief.has_no_launcher && sys::process_group() != Some(getpid());
         if self.brief.is_far {
             let mut keeper = Keeper::start(start, &self.signals)?;
             // Slurm signals each process of a step itself.

@@ -14,6 +14,8 @@ pub struct Brief {
     /// The rank may be beyond the watchdog's reach, so its watcher must clean up after it.
     pub is_far: bool,
     pub under_slurm: bool,
+    /// The watchdog starts the watcher itself, and signals the test directly.
+    pub has_no_launcher: bool,
     pub keep_children: bool,
     pub rank_logs: bool,
     pub crash_stacks: bool,
@@ -28,10 +30,11 @@ impl Brief {
     /// For watchers alone, and so in no manual.
     pub const FLAG: &str = "--watch-rank";
 
-    fn switches(&mut self) -> [(&'static str, &mut bool); 5] {
+    fn switches(&mut self) -> [(&'static str, &mut bool); 6] {
         [
             ("far", &mut self.is_far),
             ("slurm", &mut self.under_slurm),
+            ("alone", &mut self.has_no_launcher),
             ("keep", &mut self.keep_children),
             ("logs", &mut self.rank_logs),
             ("stacks", &mut self.crash_stacks),

@@ -124,7 +124,7 @@ impl<'a> Run<'a> {
         if let Some(warning) = plan.watching_warning() {
             console::warn(warning);
         }
-        let is_watched = plan.watches_ranks();
+        let is_watched = plan.watches_ranks() || wants_stack_without_launcher(test, plan);
         if !is_watched {
             warn_of_idle_options(test, plan);
         }
@@ -195,6 +195,13 @@ fn wants_rank_logs(test: &Test, plan: &Plan) -> bool {
     plan.settings.rank_logs == Some(true) && test.command.launcher.is_external()
 }
 
+/// Such a test gets a watcher for its stack alone.
+fn wants_stack_without_launcher(test: &Test, plan: &Plan) -> bool {
+    let is_wanted =
+        plan.settings.crash_stacks == Some(true) && plan.settings.watch_ranks != Some(false);
+    is_wanted && !test.command.launcher.is_external() && !test.command.debugger
+}
+
 /// For a test that has no watchers, unless it has been told why it cannot have them.
 fn warn_of_idle_options(test: &Test, plan: &Plan) {
     let option = match plan.settings.crash_stacks {
@@ -204,8 +211,6 @@ fn warn_of_idle_options(test: &Test, plan: &Plan) {
     };
     if plan.settings.watch_ranks == Some(false) {
         console::warn(format_args!("{option} needs watched ranks, and watch_ranks is off"));
-    } else if !test.command.launcher.is_external() {
-        console::warn(format_args!("{option} needs a launcher, such as mpirun -n 1"));
     }
 }
 

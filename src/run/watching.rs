@@ -34,6 +34,7 @@ impl Watching {
             folder: roster.path().into(),
             is_far: command.is_far(),
             under_slurm: command.launcher == Launcher::Srun,
+            has_no_launcher: !command.launcher.is_external(),
             keep_children: settings.keep_children == Some(true),
             rank_logs,
             crash_stacks: settings.crash_stacks == Some(true),
@@ -45,6 +46,11 @@ impl Watching {
         let mut watcher = if brief.is_far { shim::words().into() } else { Vec::new() };
         watcher.push(binary.into());
         watcher.extend(brief.into_words());
-        Ok(Self { roster, argv: command.argv_watched(&watcher, &plan.set_env, &test.env) })
+        let argv = if command.launcher.is_external() {
+            command.argv_watched(&watcher, &plan.set_env, &test.env)
+        } else {
+            [watcher, command.argv.clone()].concat()
+        };
+        Ok(Self { roster, argv })
     }
 }

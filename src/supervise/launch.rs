@@ -10,9 +10,10 @@ use super::output::Tee;
 use super::post_mortem;
 use crate::machine::Machine;
 use crate::process::Signals;
+use crate::record::Verdict;
 use crate::record::files::Files;
 use crate::roster::{self, Roster};
-use crate::verdict::{Ending, Judge, RankFindings, Ranks, Ruling};
+use crate::verdict::{Ending, Judge, Outcome, RankFindings, Ranks, Ruling};
 
 /// One supervised start of a command.
 pub struct Launch<'a> {
@@ -41,17 +42,23 @@ impl Launch<'_> {
     ) -> (Ruling, RankFindings) {
         let (Judge { test, plan, .. }, machine) = (self.judge, self.machine);
         let by_launcher = ending.outcome(test, plan, machine, &tee.findings);
-        let (only_part, of_ranks) =
-            match self.roster.filter(|_| test.command.launcher.is_external()) {
-                None => (by_launcher, RankFindings::default()),
-                Some(roster) => {
-                    let started_at =
-                        roster::now().saturating_sub(started.elapsed().as_micros() as u64);
-                    let lives = post_mortem::lives(roster, plan);
-                    let ranks = Ranks { lives: &lives, test, plan, machine, started_at };
-                    ranks.outcome(ending, by_launcher, &tee.findings)
-                }
-            };
+        let (only_part, of_ranks) = match self.roster {
+            None => (by_launcher, RankFindings::default()),
+            // The watcher ends as the test did, but only its note tells that the test never started.
+            Some(roster) if !test.command.launcher.is_external() => {
+                let end = roster.lives().pop().and_then(|life| life.end);
+                let not_started = end.and_then(|end| {
+                    Some(Outcome::new(Verdict::Error, end.status, end.not_started?))
+                });
+                (not_started.unwrap_or(by_launcher), RankFindings::default())
+            }
+            Some(roster) => {
+                let started_at = roster::now().saturating_sub(started.elapsed().as_micros() as u64);
+                let lives = post_mortem::lives(roster, plan);
+                let ranks = Ranks { lives: &lives, test, plan, machine, started_at };
+                ranks.outcome(ending, by_launcher, &tee.findings)
+            }
+        };
         (self.judge.rule(&[only_part], &tee.findings), of_ranks)
     }
 }

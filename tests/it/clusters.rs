@@ -303,3 +303,13 @@ fn the_shell_before_a_far_watcher_leaves_no_trace_in_the_environment() {
     assert!(watched.contains("BASH_FUNC_module%%=() { a\\n\n}\n"), "{watched:#?}");
     assert_eq!(watched, variables("rankshim --no-watch-ranks t"));
 }
+
+#[test]
+fn far_ranks_have_logs_and_crash_stacks() {
+    let cluster = Cluster::start();
+    let (sandbox, flags) = (&cluster.sandbox, "--rank-logs --crash-stacks");
+    sandbox.script("crash", "echo rank $PMI_RANK; [ $PMI_RANK != 3 ] || kill -SEGV $$");
+    let ran = cluster.run(&format!("rankshim {flags} t {MPIRUN} {FOUR_RANKS} ./crash"));
+    ran.says("in rank 3 on node2, crash (pid").says("its stack").says("t.rank3.log:\n  rank 3\n");
+    assert_nothing_remains(sandbox);
+}

@@ -1,8 +1,8 @@
 //! `--crash-stacks`: a process that traces the rank and all that it starts, to see each signal
 //! before it takes effect. When this process exits, the kernel lets all of them go on untraced.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs;
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -18,13 +18,11 @@ use super::turn::Turn;
 use crate::base::channel::Channel;
 use crate::base::console;
 use crate::base::sys::{self, SignalSet, Trace};
+use crate::probe::elf::Elf;
 use crate::process::{self, table};
 use crate::roster::{Brief, Entry};
 use crate::supervise::hang::stacks::LET_GO;
 use crate::supervise::post_mortem::UNTRACED;
-
-/// How much of a program's start is searched for the names of its libraries and symbols.
-const SEARCHED_BYTES: u64 = 4 << 20;
 
 /// First 0 or the system's number for why tracing is refused, and last the time of a recent crash.
 type Word = u64;
@@ -183,15 +181,14 @@ where
 
 /// LeakSanitizer, which is part of AddressSanitizer, traces its own program at exit.
 fn has_leak_checker(process: Pid) -> bool {
-    let has_any = |file: &str, names: [String; 3]| {
-        let mut start = Vec::new();
-        let file = File::open(format!("/proc/{process}/{file}"));
-        let _ = file.and_then(|file| file.take(SEARCHED_BYTES).read_to_end(&mut start));
-        names.iter().any(|name| memchr::memmem::find(&start, name.as_bytes()).is_some())
+    let has_any = |bytes: &[u8], names: [&str; 3]| {
+        names.iter().any(|name| memchr::memmem::find(bytes, name.as_bytes()).is_some())
     };
-    // A string table has a NUL before each name.
-    has_any("exe", ["__asan_init", "__lsan_init", "liblsan.so"].map(|name| format!("\0{name}")))
-        || has_any("environ", ["libasan.so", "liblsan.so", "libclang_rt.asan"].map(String::from))
+    let program = Elf::open(format!("/proc/{process}/exe").as_ref());
+    let symbols = program.and_then(|program| program.symbol_names()).unwrap_or_default();
+    let variables = fs::read(format!("/proc/{process}/environ")).unwrap_or_default();
+    has_any(&symbols, ["__asan_init", "__lsan_init", "liblsan.so"])
+        || has_any(&variables, ["libasan.so", "liblsan.so", "libclang_rt.asan"])
 }
 
 /// The watchdog says it once for all ranks, if it can hear us.

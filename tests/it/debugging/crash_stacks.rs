@@ -126,6 +126,13 @@ fn where_there_can_be_no_stack_the_test_runs_and_one_line_says_why() {
 }
 
 #[test]
-fn a_test_with_no_launcher_is_told_that_it_needs_one() {
-    Sandbox::new().run("--crash-stacks t true").exits(0).warns(1).says("needs a launcher");
+fn a_test_with_no_launcher_has_a_stack_and_its_usual_verdicts() {
+    let sandbox = Sandbox::new();
+    sandbox.write("null.c", "int main() {\n  return *(volatile int *)0;\n}");
+    sandbox.sh("cc -g -o null null.c").exits(0);
+    let ran = sandbox.run("--crash-stacks t ./null").dies_of(Signal::SEGV);
+    ran.says("  main (null.c:2)\nrankshim: killed by SIGSEGV");
+    sandbox.run("--crash-stacks t true").exits(0).warns(0);
+    sandbox.run("--crash-stacks t ./absent").exits(127);
+    assert_eq!(sandbox.verdict("t"), "error");
 }
