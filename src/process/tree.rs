@@ -67,6 +67,8 @@ impl Tree {
         })?;
         if callers_group.is_none() {
             leave_group()?;
+        } else if rustix::process::getsid(None).ok() == callers_group {
+            leave_session(callers_group)?;
         }
         Ok(Self {
             root,
@@ -190,4 +192,13 @@ pub fn kill_children(spared: &[Pid]) -> Vec<Process> {
         }
     }
     Vec::new()
+}
+
+/// With a parent in another group of the same session, the command's exit would count as orphaning
+/// the session leader's group. The kernel then hangs up such a group if a process in it is stopped.
+fn leave_session(by_way_of: Option<Pid>) -> io::Result<()> {
+    // The leader of a group cannot start a session.
+    let _ = rustix::process::setpgid(None, by_way_of);
+    let left = rustix::process::setsid().map(drop);
+    Ok(left.or_else(|_| rustix::process::setpgid(None, None))?)
 }

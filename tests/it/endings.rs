@@ -208,6 +208,20 @@ fn a_scripts_own_kill_0_is_no_cancellation() {
 }
 
 #[test]
+fn a_tests_end_does_not_hang_up_a_runner_that_has_a_stopped_process() {
+    let sandbox = Sandbox::new();
+    sandbox.script(
+        "runner",
+        "sleep 1000 & kill -STOP $!
+         is_stopped() { grep -q stopped /proc/$!/status; }
+         until is_stopped; do sleep 0.01; done
+         rankshim t sleep 0.2 && is_stopped && kill -KILL $!",
+    );
+    sandbox.sh("setsid -w ./runner").exits(0);
+    assert_eq!(sandbox.verdict("t"), "passed");
+}
+
+#[test]
 fn a_sender_that_is_gone_at_once_still_cancels() {
     let sandbox = Sandbox::new();
     let holder = sandbox.hold("t");
