@@ -140,7 +140,10 @@ impl Watch<'_, '_, '_> {
             }
         }
         if !self.tree.is_empty() {
-            self.name(LEFT_BEHIND, &table::live_test_processes());
+            // Hydra exits without waiting for the ranks that it has killed.
+            let mut left = table::live_test_processes();
+            left.retain(|process| !process.is_dying);
+            self.name(LEFT_BEHIND, &left);
             self.tree.end(libc::SIGTERM, false, self.grace().min(LEFTOVER_GRACE));
         }
         self.sweeping(ending)

@@ -64,5 +64,6 @@ fn child(pid: Pid) -> Option<Process> {
         cpu_ticks: 0,
         start_ticks: 0,
         ignored_signals: 0,
+        is_dying: false,
     })
 }

@@ -13,6 +13,9 @@ pub(super) type ProcEntry = u32;
 /// In place of a state's letter, for a live process that `/proc` does not show.
 pub(super) const UNKNOWN_STATE: char = '?';
 
+/// The kernel's flags `PF_EXITING` and `PF_SIGNALED`.
+const EXITING: u64 = 0x4 | 0x400;
+
 pub struct Process {
     pub pid: Pid,
     /// `None` if it is unknown, or its leader is outside our namespace.
@@ -26,6 +29,8 @@ pub struct Process {
     pub(super) cpu_ticks: u64,
     pub start_ticks: u64,
     pub(super) ignored_signals: u64,
+    /// It has been killed, or has begun to exit.
+    pub is_dying: bool,
 }
 
 impl Process {
@@ -49,6 +54,7 @@ impl Process {
             cpu_ticks: field(14) + field(15),
             start_ticks: field(22),
             ignored_signals: field(33),
+            is_dying: field(9) & EXITING != 0 || field(31) >> (libc::SIGKILL - 1) & 1 == 1,
         })
     }
 
