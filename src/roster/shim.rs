@@ -20,7 +20,7 @@ const PASSED: &str = "passed";
 /// Linux refuses to start a program with a variable of more than 128 KiB.
 const LONGEST_REPAIRS: usize = 127 << 10;
 /// A shell may give these one value for the check and another for the watcher.
-const SET_BY_SHELLS: [&str; 4] = ["PWD", "OLDPWD", "SHLVL", "_"];
+const SET_BY_SHELLS: [&str; 5] = ["PWD", "OLDPWD", "SHLVL", "_", "IFS"];
 
 /// What goes before the binary, which is then `$0`. Its three words and the rank's command are the
 /// script's arguments, so none is read as code. Launchers look in the working folder last.
@@ -30,6 +30,8 @@ pub fn words() -> [OsString; 3] {
          case ${REPAIRS} in {PASSED}*) export {REPAIRS}; exec \"$0\" \"$@\";; esac; \
          shift 3; command -v \"$1\" >/dev/null || exec \"./$@\"; exec \"$@\""
     );
+    // With no space in it, it stays one word through a site's wrapper that passes on `$*`.
+    let script = format!("IFS=%;{REPAIRS}='{}';eval$IFS${REPAIRS}", script.replace(' ', "%"));
     ["/bin/sh".into(), "-c".into(), script.into()]
 }
 

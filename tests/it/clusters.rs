@@ -287,6 +287,14 @@ fn a_host_that_does_not_share_the_log_folder_is_judged_by_the_launcher_and_still
 }
 
 #[test]
+fn far_ranks_are_watched_through_a_wrapper_that_splits_words() {
+    let cluster = Cluster::start();
+    cluster.sandbox.script("site/mpiexec", &format!("exec {MPIRUN} $*"));
+    cluster.run("rankshim t site/mpiexec -hosts node1,node2 -n 2 true").exits(0);
+    assert_eq!(cluster.sandbox.record("t")["ranks_heard"], 2);
+}
+
+#[test]
 fn the_shell_before_a_far_watcher_leaves_no_trace_in_the_environment() {
     let cluster = Cluster::start();
     let odd = "'BASH_FUNC_module%%=() { a\\n\n}\n' a.b=é PWD=/elsewhere OLDPWD=/none IFS=x OPTIND=7 _=given";
