@@ -185,7 +185,7 @@ def test_selection_works_as_for_any_test(project):
 
         @pytest.mark.ranks([1, 2, 3])
         def test_size():
-            print("size", MPI.COMM_WORLD.size)
+            print(f"size {MPI.COMM_WORLD.size}")
             assert MPI.COMM_WORLD.size != 2
     """)
     project.run("-x").assert_outcomes(passed=1, failed=1)
