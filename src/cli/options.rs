@@ -65,6 +65,8 @@ pub struct Options {
     pub expect_gpus: Option<usize>,
     pub run_skipped: bool,
     pub vendor: Option<Vendor>,
+    /// The variable in which the CMake module passes the test's properties.
+    pub ctest_properties: Option<String>,
     /// These beat rules, which beat `from_variables`.
     pub from_flags: Settings,
     pub from_variables: Settings,
@@ -98,7 +100,7 @@ const ANY_COUNT: &str = "a whole number";
 const POSITIVE: &str = "a whole number above 0";
 
 #[rustfmt::skip]
-pub static SPECS: [Spec; 21] = {
+pub static SPECS: [Spec; 22] = {
     use StatedNeed::{Exactly, RanksPerGpu};
     use Target::{Setting, Switch, Value};
     [
@@ -123,6 +125,7 @@ pub static SPECS: [Spec; 21] = {
         spec("no-place", &["RANKSHIM_NO_PLACE"], Switch(|o, on| o.no_place = on)),
         spec("expect-gpus", &["RANKSHIM_EXPECT_GPUS"], Value(|o, v| put(&mut o.expect_gpus, parse(v, ANY_COUNT).map(Some)))),
         spec("run-skipped", &["RANKSHIM_RUN_SKIPPED"], Switch(|o, on| o.run_skipped = on)),
+        spec("ctest-properties", &[], Value(|o, v| put(&mut o.ctest_properties, parse(v, "a variable's name").map(Some)))),
     ]
 };
 

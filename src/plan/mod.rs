@@ -10,6 +10,7 @@ pub mod fit;
 mod inquiry;
 mod need;
 mod output_rules;
+pub mod properties;
 pub mod rocshmem;
 mod site;
 pub mod test;
@@ -67,7 +68,10 @@ impl<'a> Plan<'a> {
             xfail: applied.xfail,
             settings: applied.settings,
             set_env: applied.set_env.clone(),
-            output: OutputRules::default(),
+            output: OutputRules {
+                whole: &facts.test.properties.patterns,
+                ..OutputRules::default()
+            },
             fit,
             watching: RankWatching::decide(applied.settings, facts.obstacle),
             expectation_caveat,

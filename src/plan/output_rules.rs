@@ -1,5 +1,6 @@
 //! The patterns that a test's output is held against.
 
+use super::properties::OutputPattern;
 use crate::base::error::Result;
 use crate::rules::Actions;
 use crate::rules::pattern::{Matcher, Pattern};
@@ -10,6 +11,8 @@ pub struct OutputRules<'a> {
     pub skip: Vec<&'a Matcher>,
     /// Each with its source, by which a failure names it.
     pub require: Vec<(&'a str, &'a Matcher)>,
+    /// CTest's, for the output as a whole.
+    pub whole: &'a [OutputPattern],
 }
 
 impl<'a> OutputRules<'a> {
@@ -26,6 +29,9 @@ impl<'a> OutputRules<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.fail.is_empty() && self.skip.is_empty() && self.require.is_empty()
+        self.fail.is_empty()
+            && self.skip.is_empty()
+            && self.require.is_empty()
+            && self.whole.is_empty()
     }
 }

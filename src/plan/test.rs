@@ -6,6 +6,7 @@ use std::ffi::OsString;
 
 use xxhash_rust::xxh64::xxh64;
 
+use super::properties::{Properties, program_as_ctest_finds_it};
 use super::rocshmem::{self, ranks_in_name};
 use crate::base::env::Env;
 use crate::base::error::{Error, Result};
@@ -23,6 +24,7 @@ pub struct Test {
     /// What rankshim was, or would be, started with.
     pub env: Env,
     pub options: Options,
+    pub properties: Properties,
     /// Set when rankshim itself is one rank of the job.
     pub rank: Option<OneOfMany>,
     /// The caller knows that each rank uses a GPU, whatever the test is called.
@@ -34,10 +36,17 @@ pub struct Test {
 impl Test {
     pub fn new(
         name: Option<OsString>,
-        argv: Vec<OsString>,
+        mut argv: Vec<OsString>,
         env: Env,
-        options: Options,
+        mut options: Options,
     ) -> Result<Self> {
+        let properties = Properties::read(&mut options, &env)?;
+        if options.ctest_properties.is_some()
+            && let Some(program) = argv.first_mut()
+            && let Some(found) = program_as_ctest_finds_it(program.as_ref(), &env)
+        {
+            *program = found;
+        }
         let command = Command::read(argv, &env);
         let is_named = name.is_some();
         let name = match name {
@@ -52,6 +61,7 @@ impl Test {
             command,
             env,
             options,
+            properties,
             rank,
             uses_gpus: false,
             is_named,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::as_ctest::WholeOutput;
 use crate::base::{colour, text};
 use crate::plan::OutputRules;
 use crate::rules::pattern::Matcher;
@@ -15,12 +16,16 @@ pub struct Findings {
     pub(super) skipping_line: Option<String>,
     /// The places in `OutputRules::require` of the patterns that have matched.
     required_and_seen: BTreeSet<usize>,
+    pub(super) whole: WholeOutput,
     tail: Vec<u8>,
 }
 
 impl Findings {
     /// Holds whole lines against the rules.
     pub fn inspect(&mut self, lines: &[u8], rules: &OutputRules) {
+        if !rules.whole.is_empty() {
+            self.whole.add(lines, rules.whole);
+        }
         let lines = &colour::strip(lines);
         let search = |found: &mut Option<String>, matchers: &[&Matcher]| {
             if found.is_none() {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Findings, Outcome};
+use super::{Findings, Outcome, as_ctest};
 use crate::base::exit::Exit;
 use crate::plan::{Plan, Test};
 use crate::record::Verdict;
@@ -41,7 +41,8 @@ impl Judge<'_> {
         let gravest = parts.iter().enumerate().rev().max_by_key(|(_, part)| gravity(part.verdict));
         let Some((index, gravest)) = gravest else { return Ruling::error("nothing of it ran") };
 
-        let by_output = self.by_output(gravest, findings);
+        let by_ctest = as_ctest::outcome(self.test, gravest, &findings.whole);
+        let by_output = self.by_output(by_ctest.as_ref().unwrap_or(gravest), findings).or(by_ctest);
         let by_history = self.by_history(by_output.as_ref().unwrap_or(gravest));
         let overruling = by_history.or(by_output);
         let part = overruling.is_none().then_some(index);

@@ -4,6 +4,7 @@
 //! outcome comes from its launch's [`Ending`] and, if they were watched, from its [`Ranks`].
 //! The [`Judge`] rules on the parts together.
 
+mod as_ctest;
 mod ending;
 mod findings;
 mod judge;

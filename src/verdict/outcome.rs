@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::base::exit::Exit;
+use crate::base::text;
 use crate::plan::Test;
 use crate::record::Verdict;
 
@@ -52,6 +53,11 @@ impl Outcome {
         let hint = if is_missing && exists { "; its interpreter is missing" } else { "" };
         let exit = if is_missing { Exit::NOT_FOUND } else { Exit::CANNOT_RUN };
         Self::new(Verdict::Error, exit, format!("cannot run {}: {cause}{hint}", program.display()))
+    }
+
+    pub fn with_remark(self, remark: &str) -> Self {
+        let reason = text::join(self.reason.as_deref().into_iter().chain([remark]), "; ");
+        Self { reason: Some(reason), ..self }
     }
 
     /// Whether the test itself went wrong, which a retry may mend and `xfail` excuses.

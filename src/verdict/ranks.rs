@@ -70,7 +70,7 @@ impl<'a> Ranks<'a> {
     fn timed_out(&self, outcome: Outcome, at: u64) -> (Outcome, Option<Own<'a>>) {
         match self.failures().into_iter().find(|(_, end)| end.at < at) {
             Some(first) => {
-                (with_remark(outcome, &format!("before that, {}", self.tell(first))), Some(first))
+                (outcome.with_remark(&format!("before that, {}", self.tell(first))), Some(first))
             }
             None => (outcome, None),
         }
@@ -114,7 +114,7 @@ impl<'a> Ranks<'a> {
         {
             let unheard = unheard.filter(|_| by_launcher.verdict != Verdict::Error);
             return (
-                unheard.iter().fold(by_launcher, |outcome, remark| with_remark(outcome, remark)),
+                unheard.iter().fold(by_launcher, |outcome, remark| outcome.with_remark(remark)),
                 None,
             );
         }
@@ -198,11 +198,6 @@ impl<'a> Ranks<'a> {
             ),
         }
     }
-}
-
-fn with_remark(outcome: Outcome, remark: &str) -> Outcome {
-    let reason = outcome.reason.as_deref().into_iter().chain([remark]);
-    Outcome { reason: Some(text::join(reason, "; ")), ..outcome }
 }
 
 fn who(life: &Life) -> String {

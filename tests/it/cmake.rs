@@ -1,7 +1,12 @@
 //! Real CMake, CTest and GoogleTest: the system's CMake, and the newest, from `.venv`.
 
+mod discovery;
+mod wrap_all;
+
+use std::collections::BTreeMap;
+
 use crate::support::fixtures::EIGHT_GPUS;
-use crate::support::{PROJECT, Sandbox};
+use crate::support::{PROJECT, Ran, Sandbox};
 
 fn with_each_cmake(test: impl Fn(Sandbox, bool)) {
     for is_newest in [false, true] {
@@ -16,15 +21,25 @@ fn with_each_cmake(test: impl Fn(Sandbox, bool)) {
     }
 }
 
-/// Configures and builds a project that includes the module, and returns what CMake said.
-fn build(sandbox: &Sandbox, languages: &str, body: &str) -> String {
+/// The first word of each test's result, as CTest printed it.
+fn results(ran: &Ran) -> BTreeMap<String, String> {
+    let result = |line: &str| {
+        let (_, line) = line.split_once(" Test ")?.1.split_once(": ")?;
+        let (name, rest) = line.split_once(" .")?;
+        let word = rest.split(|c: char| !c.is_alphabetic()).find(|word| !word.is_empty())?;
+        Some((name.into(), word.into()))
+    };
+    ran.out.lines().filter_map(result).collect()
+}
+
+/// Configures and builds a project that includes the module.
+fn build(sandbox: &Sandbox, languages: &str, body: &str) {
     let head =
         format!("cmake_minimum_required(VERSION 3.20)\nproject(p {languages})\nenable_testing()");
     sandbox.write("CMakeLists.txt", format!("{head}\ninclude(Rankshim.cmake)\n{body}\n"));
     sandbox
         .sh("rankshim --cmake-module > Rankshim.cmake && cmake -B build && cmake --build build")
-        .exits(0)
-        .err
+        .exits(0);
 }
 
 #[test]
@@ -65,27 +80,27 @@ fn the_example_shows_each_outcome() {
 }
 
 #[test]
-fn the_module_keeps_arguments_as_text_and_warns_of_inverting_properties() {
+fn the_module_keeps_arguments_as_text_and_no_property_hides_an_error() {
     with_each_cmake(|sandbox, _| {
         sandbox.write("my rules.toml", "[[rule]]\ntest = 'ruled'\nskip = 'by file'");
-        let said = build(
+        build(
             &sandbox,
             "NONE",
             r#"rankshim_add_test(NAME "odd name" TIMEOUT 1.5m COMMAND printf "<%s>" "" "a;b" [[${x} "q" \]] CONFIGURATIONS)
                set(RANKSHIM_OPTIONS --skip-code 77)
                rankshim_add_test(NAME ruled RULES "my rules.toml" GPUS 2 COMMAND false)
-               rankshim_add_test(NAME inverted COMMAND echo ok)
-               set_tests_properties(inverted PROPERTIES PASS_REGULAR_EXPRESSION ok)
-               rankshim_add_test(NAME later COMMAND false)
-               set_tests_properties(later PROPERTIES WILL_FAIL TRUE)"#,
+               rankshim_add_test(NAME late TIMEOUT 0.5 COMMAND sh -c "echo ok; sleep 1000")
+               set_tests_properties(late PROPERTIES PASS_REGULAR_EXPRESSION ok)
+               rankshim_add_test(NAME inverted COMMAND false)
+               rankshim_add_test(NAME misruled RULES missing.toml COMMAND false)
+               set_tests_properties(inverted misruled PROPERTIES WILL_FAIL TRUE)"#,
         );
-        assert!(
-            said.contains("Test inverted has PASS_REGULAR_EXPRESSION")
-                && said.contains("Test later has WILL_FAIL"),
-            "{said}"
+        let ran = sandbox.sh("ctest --test-dir build -V").exits(8);
+        let shown = results(&ran);
+        assert_eq!(
+            ["late", "inverted", "misruled"].map(|name| &*shown[name]),
+            ["Failed", "Passed", "Failed"]
         );
-        assert_eq!(said.matches("CMake Warning").count(), 2, "{said}");
-        let ran = sandbox.sh("ctest --test-dir build -V").exits(0);
         ran.prints(r#"<><a;b><${x} "q" \><CONFIGURATIONS>"#)
             .prints("Skip: ruled (by file)")
             .prints("timeout computed to be: 150");
@@ -99,7 +114,7 @@ fn googletest_cases_are_discovered_and_wrapped_one_by_one() {
             "unit.cc",
             "#include <gtest/gtest.h>\nTEST(Ring, Works) {}\nTEST(Ring, Broken) { FAIL(); }\n",
         );
-        sandbox.write("rules.toml", "[[rule]]\ntest = 'Ring.Broken'\nskip = 'known'");
+        sandbox.write("rules.toml", "[[rule]]\ntest = '*Ring.Broken'\nskip = 'known'");
         sandbox.set("RANKSHIM_RULES", sandbox.path("rules.toml").display().to_string());
         let (before, discover) = match is_newest {
             true => (
@@ -125,7 +140,7 @@ fn googletest_cases_are_discovered_and_wrapped_one_by_one() {
 }
 
 #[test]
-fn ctest_sees_crashes_output_patterns_and_output_before_its_own_timeout() {
+fn ctest_sees_crashes_output_patterns_and_a_prefixed_tests_output_before_its_own_timeout() {
     let sandbox = Sandbox::new();
     build(
         &sandbox,
@@ -133,7 +148,7 @@ fn ctest_sees_crashes_output_patterns_and_output_before_its_own_timeout() {
         r#"rankshim_add_test(NAME crash COMMAND sh -c "kill -SEGV $$")
            rankshim_add_test(NAME pattern COMMAND echo FAILED)
            set_tests_properties(pattern PROPERTIES FAIL_REGULAR_EXPRESSION FAILED)
-           rankshim_add_test(NAME slow COMMAND sh -c "echo last'' words; sleep 1000")
+           add_test(NAME slow COMMAND rankshim slow sh -c "echo last'' words; sleep 1000")
            set_tests_properties(slow PROPERTIES TIMEOUT 3)"#,
     );
     let ran = sandbox.sh("ctest --test-dir build --output-on-failure");
