@@ -22,6 +22,9 @@ impl Command {
         variables: &RuleVariables,
         env: &Env,
     ) -> Vec<OsString> {
+        if !self.launcher.is_external() {
+            return [watcher, &self.argv].concat();
+        }
         let mut argv = self.forward(variables, env);
         let interpreter = match self.launcher {
             Launcher::Torchrun => self.with_variables(variables).take_python_away(&mut argv),

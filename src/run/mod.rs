@@ -2,22 +2,25 @@
 
 mod case;
 mod placement;
+mod stage;
 mod watching;
 
-use std::io::{self, IsTerminal};
 use std::os::unix::process::CommandExt;
 
 pub use case::Case;
 pub use placement::Placement;
-use watching::Watching;
+use stage::is_interactive;
+pub use stage::{Stage, cannot_supervise};
+use watching::wants_rank_logs;
+pub use watching::{CANNOT_WATCH, Watching};
 
-use crate::base::{console, text};
+use crate::base::console;
 use crate::command::Launcher;
 use crate::plan::{Facts, Plan, Site, Test};
-use crate::process::{Signals, Watchdog};
+use crate::process::Signals;
 use crate::record::Verdict;
 use crate::rules::Rules;
-use crate::supervise::{Launch, Report};
+use crate::supervise::Report;
 use crate::verdict::Outcome;
 
 /// What becomes of a test that needs more GPUs than there are.
@@ -37,6 +40,13 @@ pub fn only_test(test: &Test, site: &Site) -> Outcome {
 }
 
 pub fn test(test: &Test, site: &Site, if_unfit: IfUnfit) -> Outcome {
+    carry_out(test, site, if_unfit, |run, stage, plan| run.attempt(stage, plan))
+}
+
+/// What launches a test once it is planned and placed. `Err` if it was not run to its end.
+pub type Launches = fn(&mut Run, Stage, Plan) -> Result<Outcome, Outcome>;
+
+pub fn carry_out(test: &Test, site: &Site, if_unfit: IfUnfit, launches: Launches) -> Outcome {
     let mut run = Run::begin(test);
     let rules = match site.rules(&test.options, &test.env) {
         Ok(rules) => rules,
@@ -47,9 +57,8 @@ pub fn test(test: &Test, site: &Site, if_unfit: IfUnfit) -> Outcome {
         Err(cause) => return run.conclude(cannot_supervise(cause), None),
     };
     signals.leave_keyboard_alone = is_interactive(test);
-    let outcome =
-        run.plan_and_attempt(&rules, site, &signals, if_unfit).unwrap_or_else(|unrun| unrun);
-    run.conclude(outcome, signals.check().err())
+    let outcome = run.plan_and_launch(&rules, site, &signals, if_unfit, launches);
+    run.conclude(outcome.unwrap_or_else(|unrun| unrun), signals.check().err())
 }
 
 /// Records a test that cannot be run, for a cause that the caller found.
@@ -66,9 +75,9 @@ fn pass_through(test: &Test) -> Outcome {
     outcome
 }
 
-struct Run<'a> {
-    test: &'a Test,
-    case: Case,
+pub struct Run<'a> {
+    pub test: &'a Test,
+    pub case: Case,
     /// The verdict whose closing lines a watchdog has written.
     announced: Option<Verdict>,
 }
@@ -80,12 +89,13 @@ impl<'a> Run<'a> {
     }
 
     /// `Err` is the outcome of a test that was not run to its end.
-    fn plan_and_attempt(
+    fn plan_and_launch(
         &mut self,
         rules: &Rules,
         site: &Site,
         signals: &Signals,
         if_unfit: IfUnfit,
+        launches: Launches,
     ) -> Result<Outcome, Outcome> {
         let test = self.test;
         let facts = Facts::gather(test, rules, site).map_err(Outcome::error)?;
@@ -105,58 +115,28 @@ impl<'a> Run<'a> {
         if is_interactive(test) {
             (plan.settings.timeout, plan.settings.retries) = (None, None);
         }
-        let placement = Placement::take(test, &plan, &site.machine, signals);
-        self.attempt(&plan, placement.map_err(Outcome::cancelled)?, site, signals)
+        let stage = Stage::set(test, &plan, site, signals, &mut self.case)?;
+        launches(self, stage, plan)
     }
 
     /// Launches the command as often as its judge asks.
-    fn attempt(
-        &mut self,
-        plan: &Plan,
-        mut placement: Placement,
-        site: &Site,
-        signals: &Signals,
-    ) -> Result<Outcome, Outcome> {
-        let (test, case) = (self.test, &mut self.case);
-        let argv = test.command.argv_forwarding(&plan.set_env, &test.env);
-        let heading = format!("# {}\n{}", text::shell_line(&argv), placement.log_lines());
-        case.note_placed(&argv, &placement.gpus);
+    fn attempt(&mut self, mut stage: Stage, plan: Plan) -> Result<Outcome, Outcome> {
+        let (test, case, signals) = (self.test, &mut self.case, stage.signals);
         if let Some(warning) = plan.watching_warning() {
             console::warn(warning);
         }
-        let is_watched = plan.watches_ranks() || wants_stack_without_launcher(test, plan);
+        let is_watched = plan.watches_ranks() || wants_stack_without_launcher(test, &plan);
         if !is_watched {
-            warn_of_idle_options(test, plan);
+            warn_of_idle_options(test, &plan);
         }
         loop {
-            let watching = is_watched.then(|| Watching::begin(test, plan, &case.files)).flatten();
-            if let Some(watching) = watching.as_ref().filter(|_| wants_rank_logs(test, plan)) {
-                case.expect_rank_logs(watching.roster.path());
-            }
-            let launch = Launch {
-                judge: case.begin_attempt(test, plan),
-                machine: &site.machine,
-                signals,
-                argv: watching.as_ref().map_or(&argv, |watching| &watching.argv),
-                roster: watching.as_ref().map(|watching| &watching.roster),
-                variables: placement.variables().collect(),
-                session_folder: placement.session_folder(),
-                files: &case.files,
-                log_heading: Some(&heading),
-                is_interactive: is_interactive(test),
-            };
-            signals.expect_test(test.command.launcher.is_external());
-            let watchdog = Watchdog::start(signals, |front| launch.supervise(front));
-            let mut watchdog = watchdog.map_err(cannot_supervise)?;
-            case.note_started();
-            let Some(Report { ruling, ranks, post_mortem, log, keeps_children }) =
-                watchdog.report()
-            else {
-                watchdog.finish(false);
-                signals.note_test_ended(false);
-                return Err(Outcome::error("the watchdog was killed, so the test was ended"));
-            };
-            signals.note_test_ended(ruling.outcome.verdict.is_pass());
+            let warn = |cause: &_| console::warn(format_args!("{CANNOT_WATCH}: {cause}"));
+            let watching = is_watched.then(|| Watching::begin(test, &plan, case));
+            let watching = watching.and_then(|begun| begun.inspect_err(warn).ok());
+            let judge = case.begin_attempt(test, &plan);
+            let mut watchdog = stage.launch(judge, case, watching.as_ref())?;
+            let Report { ruling, ranks, post_mortem, log, keeps_children } =
+                stage.report_of(&mut watchdog)?;
             case.note_ranks(ranks, post_mortem);
             if case.end_attempt(&ruling, log.map(Into::into), signals) {
                 watchdog.finish(false);
@@ -167,9 +147,9 @@ impl<'a> Run<'a> {
             self.announced = (!ruling.retry).then_some(ruling.outcome.verdict);
             let outcome = case.conclude(ruling.outcome, signals.cancellation());
             if keeps_children {
-                placement.keep_session_folder();
+                stage.placement.keep_session_folder();
             }
-            drop(placement);
+            drop(stage);
             watchdog.finish(keeps_children);
             return Ok(outcome);
         }
@@ -190,11 +170,6 @@ impl<'a> Run<'a> {
     }
 }
 
-/// A test with no launcher has one log already.
-fn wants_rank_logs(test: &Test, plan: &Plan) -> bool {
-    plan.settings.rank_logs == Some(true) && test.command.launcher.is_external()
-}
-
 /// Such a test gets a watcher for its stack alone.
 fn wants_stack_without_launcher(test: &Test, plan: &Plan) -> bool {
     let is_wanted =
@@ -212,15 +187,6 @@ fn warn_of_idle_options(test: &Test, plan: &Plan) {
     if plan.settings.watch_ranks == Some(false) {
         console::warn(format_args!("{option} needs watched ranks, and watch_ranks is off"));
     }
-}
-
-/// Whether a debugger is to have the terminal, with no tee, deadline or retry.
-fn is_interactive(test: &Test) -> bool {
-    test.command.debugger && io::stdin().is_terminal()
-}
-
-pub fn cannot_supervise(cause: io::Error) -> Outcome {
-    Outcome::error(format_args!("cannot supervise the test: {cause}"))
 }
 
 fn banner(facts: &Facts) -> String {

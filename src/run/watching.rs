@@ -3,11 +3,12 @@
 use std::ffi::OsString;
 use std::io;
 
-use crate::base::console;
+use super::case::Case;
 use crate::command::Launcher;
 use crate::plan::{Plan, Test};
-use crate::record::files::Files;
 use crate::roster::{Brief, Roster, shim};
+
+pub const CANNOT_WATCH: &str = "the ranks cannot be watched";
 
 pub struct Watching {
     pub roster: Roster,
@@ -16,18 +17,12 @@ pub struct Watching {
 }
 
 impl Watching {
-    /// For one attempt. Without it the command runs as written.
-    pub fn begin(test: &Test, plan: &Plan, files: &Files) -> Option<Self> {
-        let warn =
-            |cause: &io::Error| console::warn(format_args!("the ranks cannot be watched: {cause}"));
-        Self::try_to_begin(test, plan, files).inspect_err(warn).ok()
-    }
-
-    fn try_to_begin(test: &Test, plan: &Plan, files: &Files) -> io::Result<Self> {
+    /// For one launch.
+    pub fn begin(test: &Test, plan: &Plan, case: &mut Case) -> io::Result<Self> {
         let (command, settings) = (&test.command, plan.settings);
         let rank_logs = settings.rank_logs == Some(true);
         // The log folder is the one most likely to be shared with other hosts.
-        let log_folder = files.spill_folder().filter(|_| command.is_far() || rank_logs);
+        let log_folder = case.files.spill_folder().filter(|_| command.is_far() || rank_logs);
         let roster =
             Roster::create_in(log_folder.unwrap_or(&std::env::temp_dir()), command.is_far())?;
         let brief = Brief {
@@ -46,11 +41,14 @@ impl Watching {
         let mut watcher = if brief.is_far { shim::words().into() } else { Vec::new() };
         watcher.push(binary.into());
         watcher.extend(brief.into_words());
-        let argv = if command.launcher.is_external() {
-            command.argv_watched(&watcher, &plan.set_env, &test.env)
-        } else {
-            [watcher, command.argv.clone()].concat()
-        };
-        Ok(Self { roster, argv })
+        if wants_rank_logs(test, plan) {
+            case.expect_rank_logs(roster.path());
+        }
+        Ok(Self { roster, argv: command.argv_watched(&watcher, &plan.set_env, &test.env) })
     }
+}
+
+/// A test with no launcher has one log already.
+pub(super) fn wants_rank_logs(test: &Test, plan: &Plan) -> bool {
+    plan.settings.rank_logs == Some(true) && test.command.launcher.is_external()
 }
