@@ -1,6 +1,6 @@
 # Runs CTest's tests through rankshim. For CMake 3.20 and later.
 #
-#   rankshim_add_test(NAME name [RANKS n] [GPUS n] [TIMEOUT time] [RULES file]
+#   rankshim_add_test(NAME name [RANKS n] [GPUS n] [TIMEOUT time] [RULES file] [GTEST]
 #                     [WORKING_DIRECTORY folder] COMMAND target-or-program [args...])
 #   rankshim_discover_tests(target [RANKS n...] [GPUS n] [RULES file]
 #                           [arguments of gtest_discover_tests...])
@@ -29,7 +29,7 @@ function(rankshim_add_test)
   endwhile()
   math(EXPR program_index "${index} + 1")
   set(keywords NAME RANKS GPUS TIMEOUT RULES WORKING_DIRECTORY)
-  cmake_parse_arguments(arg "" "${keywords}" "" ${settings})
+  cmake_parse_arguments(arg GTEST "${keywords}" "" ${settings})
   _rankshim_read_arguments(rankshim_add_test options)
   if(NOT DEFINED arg_NAME OR NOT program_index LESS ARGC)
     message(FATAL_ERROR "rankshim_add_test: needs a NAME and, last of all, a COMMAND")
@@ -46,6 +46,9 @@ function(rankshim_add_test)
   if(DEFINED arg_TIMEOUT)
     _rankshim_whole_seconds("${arg_TIMEOUT}" checked)
     list(APPEND options --timeout "${arg_TIMEOUT}")
+  endif()
+  if(arg_GTEST)
+    list(APPEND options --gtest)
   endif()
   if(NOT DEFINED arg_WORKING_DIRECTORY)
     set(arg_WORKING_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
@@ -232,7 +235,8 @@ function(_rankshim_adopt name variable options)
   _rankshim_option("${options}" skip-code 125 skip_code)
   _rankshim_option("${options}" timeout "" timeout)
   set(properties SKIP_RETURN_CODE ${skip_code} ENVIRONMENT "${variable}=")
-  if(NOT timeout STREQUAL "")
+  # Under --gtest a timeout is each case's, so it says nothing of the whole.
+  if(NOT timeout STREQUAL "" AND NOT "--gtest" IN_LIST options)
     _rankshim_ctest_timeout("${options}" "${timeout}" limit)
     list(APPEND properties TIMEOUT ${limit})
   endif()

@@ -69,6 +69,7 @@ fn dispatch(call: Invocation) -> Result<Exit> {
             let test = Test::new(call.name, call.command, env, options)?;
             let outcome = match mistake {
                 Some(mistake) => run::refuse(&test, mistake),
+                None if test.options.gtest => cases::gtest::run(&test, &site),
                 None => run::only_test(&test, &site),
             };
             Ok(outcome.exit)

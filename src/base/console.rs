@@ -35,6 +35,12 @@ pub fn say(text: impl Display) {
     let _ = sys::interrupt_after(PATIENCE, || io::stderr().write(line.as_bytes()));
 }
 
+/// Replaces the last line of a terminal, and leaves the cursor at its start.
+pub fn show_progress(text: &str) {
+    let line = format!("\x1b[K{text}\r");
+    let _ = sys::interrupt_after(PATIENCE, || io::stderr().write(line.as_bytes()));
+}
+
 pub fn note(text: impl Display) {
     say(format_args!("rankshim: {text}"));
 }

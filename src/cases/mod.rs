@@ -5,6 +5,7 @@
 //! reports how its part of a case went; the verdict, retry, log and record are made here.
 
 mod attempt;
+pub mod gtest;
 mod launch;
 mod messages;
 mod parts;

@@ -64,6 +64,7 @@ pub struct Options {
     pub no_place: bool,
     pub expect_gpus: Option<usize>,
     pub run_skipped: bool,
+    pub gtest: bool,
     pub vendor: Option<Vendor>,
     /// The variable in which the CMake module passes the test's properties.
     pub ctest_properties: Option<String>,
@@ -100,7 +101,7 @@ const ANY_COUNT: &str = "a whole number";
 const POSITIVE: &str = "a whole number above 0";
 
 #[rustfmt::skip]
-pub static SPECS: [Spec; 22] = {
+pub static SPECS: [Spec; 23] = {
     use StatedNeed::{Exactly, RanksPerGpu};
     use Target::{Setting, Switch, Value};
     [
@@ -125,6 +126,7 @@ pub static SPECS: [Spec; 22] = {
         spec("no-place", &["RANKSHIM_NO_PLACE"], Switch(|o, on| o.no_place = on)),
         spec("expect-gpus", &["RANKSHIM_EXPECT_GPUS"], Value(|o, v| put(&mut o.expect_gpus, parse(v, ANY_COUNT).map(Some)))),
         spec("run-skipped", &["RANKSHIM_RUN_SKIPPED"], Switch(|o, on| o.run_skipped = on)),
+        spec("gtest", &["RANKSHIM_GTEST"], Switch(|o, on| o.gtest = on)),
         spec("ctest-properties", &[], Value(|o, v| put(&mut o.ctest_properties, parse(v, "a variable's name").map(Some)))),
     ]
 };

@@ -7,6 +7,7 @@ mod family;
 mod forward;
 mod given_parameter;
 mod grammar;
+pub mod gtest;
 mod hosts;
 mod inlets;
 mod insertions;

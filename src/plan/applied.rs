@@ -17,8 +17,8 @@ pub struct Applied<'a> {
 }
 
 impl<'a> Applied<'a> {
-    pub fn merge(rules: Vec<&'a Rule>, test: &Test) -> Self {
-        let mut sum = Self { settings: test.options.from_variables, ..Self::default() };
+    pub fn merge(rules: Vec<&'a Rule>, test: &Test, defaults: Settings) -> Self {
+        let mut sum = Self { settings: defaults, ..Self::default() };
         for &Rule { actions, .. } in &rules {
             sum.skip = sum.skip.or(actions.skip.as_deref());
             sum.xfail = actions.xfail.as_deref().or(sum.xfail);

@@ -44,7 +44,7 @@ impl<'a> Facts<'a> {
                 holding.push(rule);
             }
         }
-        let applied = Applied::merge(holding, test);
+        let applied = Applied::merge(holding, test, test.options.from_variables);
         let need = match applied.skip {
             Some(_) => None,
             None => Need::gather(test, applied.settings.need, &applied.set_env, &site.machine),

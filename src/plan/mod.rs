@@ -3,6 +3,7 @@
 
 mod allocation;
 mod applied;
+mod case_rules;
 pub mod ctest;
 mod expectation;
 mod facts;
@@ -25,6 +26,7 @@ use crate::base::text;
 use crate::cli::options::Settings;
 use crate::rules::Origin;
 pub use allocation::allocated_gpus;
+pub use case_rules::CaseRules;
 pub use facts::Facts;
 use fit::{Fit, Fitness};
 pub use need::Need;
@@ -73,7 +75,11 @@ impl<'a> Plan<'a> {
                 ..OutputRules::default()
             },
             fit,
-            watching: RankWatching::decide(applied.settings, facts.obstacle),
+            watching: RankWatching::decide(
+                applied.settings,
+                facts.obstacle,
+                facts.test.options.gtest,
+            ),
             expectation_caveat,
         };
         if plan.reason_to_skip().is_none() {
@@ -104,6 +110,10 @@ impl<'a> Plan<'a> {
 
     pub fn watches_ranks(&self) -> bool {
         self.watching == RankWatching::On
+    }
+
+    pub fn why_unwatched(&self) -> Option<&'static str> {
+        self.watching.why_not()
     }
 
     /// What to warn of, if the settings ask for watchers that this command cannot have.

@@ -15,12 +15,13 @@ pub enum RankWatching {
 }
 
 impl RankWatching {
-    pub(super) fn decide(settings: Settings, obstacle: Option<Obstacle>) -> Self {
+    pub(super) fn decide(settings: Settings, obstacle: Option<Obstacle>, is_gtest: bool) -> Self {
         let is_demanded = settings.watch_ranks == Some(true);
         let is_needed = settings.rank_logs == Some(true) || settings.crash_stacks == Some(true);
-        let is_wanted = is_demanded || is_needed;
+        let is_wanted = is_demanded || is_needed || is_gtest;
         let cause = match obstacle {
             _ if settings.watch_ranks == Some(false) => return Self::Off("watch_ranks is false"),
+            Some(Obstacle::NoJob) if is_gtest => return Self::On,
             Some(Obstacle::NoJob) => return Self::NoJob,
             None => return Self::On,
             Some(Obstacle::UnusualLauncher) if is_wanted => return Self::On,

@@ -52,11 +52,13 @@ pub struct Cancellation {
     pub signal: i32,
     /// If so, the whole process group has had the signal already.
     pub from_terminal: bool,
+    /// The front process has no more use for the launch, and goes on with another.
+    pub is_planned: bool,
 }
 
 impl Cancellation {
     pub fn by(signal: i32) -> Self {
-        Self { signal, from_terminal: false }
+        Self { signal, from_terminal: false, is_planned: false }
     }
 }
 
@@ -200,7 +202,7 @@ impl Signals {
             }
             (_, Sender::Process(_)) => false,
         };
-        Some(self.cancel(Cancellation { signal, from_terminal }))
+        Some(self.cancel(Cancellation { from_terminal, ..Cancellation::by(signal) }))
     }
 
     /// A script that cleans up with `kill 0` signals us too, and has not been cancelled.

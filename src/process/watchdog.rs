@@ -7,6 +7,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, waitpid};
@@ -84,6 +85,11 @@ impl<'a, Report: Serialize + DeserializeOwned> Watchdog<'a, Report> {
         }
     }
 
+    /// Whether `report` would return at once.
+    pub fn is_over(&self) -> bool {
+        self.has_reported || self.has_hung_up()
+    }
+
     /// Whether it has nothing more to say.
     pub fn has_hung_up(&self) -> bool {
         self.channel.is_closed()
@@ -91,8 +97,8 @@ impl<'a, Report: Serialize + DeserializeOwned> Watchdog<'a, Report> {
 
     /// Waits for the report. `None` if the watchdog was killed first.
     pub fn report(&mut self) -> Option<Report> {
-        while !self.has_reported && !self.has_hung_up() {
-            self.wait();
+        while !self.is_over() {
+            self.wait(None);
         }
         self.report.take()
     }
@@ -100,7 +106,7 @@ impl<'a, Report: Serialize + DeserializeOwned> Watchdog<'a, Report> {
     /// Waits for the watchdog to finish writing and, unless it `stays` for kept children, to exit.
     pub fn finish(&mut self, stays: bool) {
         while !self.has_hung_up() {
-            self.wait();
+            self.wait(None);
         }
         if !stays {
             let _ = rustix::io::retry_on_intr(|| waitpid(Some(self.pid), WaitOptions::empty()));
@@ -110,10 +116,11 @@ impl<'a, Report: Serialize + DeserializeOwned> Watchdog<'a, Report> {
         }
     }
 
-    fn wait(&mut self) {
+    /// Waits for news or a signal, and catches up.
+    pub fn wait(&mut self, until: Option<Instant>) {
         let mut fds = [self.channel.as_fd(), self.signals.as_fd()]
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-        poll(&mut fds, self.signals.next_look());
+        poll(&mut fds, until.into_iter().chain(self.signals.next_look()).min());
         self.catch_up();
     }
 }

@@ -7,6 +7,7 @@ use std::cell::Cell;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::SystemTime;
 
 pub use super::claim::Claim;
@@ -21,6 +22,15 @@ use crate::base::{console, env, text};
 /// How much of its reason a record keeps when the disk has no room for all of it.
 const BRIEF_REASON: usize = 80;
 
+#[derive(Clone, Copy, PartialEq)]
+enum LogUse {
+    /// Each launch starts a log.
+    Starts,
+    Continues,
+    /// The log is another record's.
+    Shares,
+}
+
 pub struct Files {
     identity: Identity,
     record: Option<RecordFile>,
@@ -29,6 +39,7 @@ pub struct Files {
     log_name: String,
     /// The command names the log's plain name, so that stays free while the test runs.
     avoids_plain_name: bool,
+    log_use: LogUse,
     failed_log: Option<OwnLog>,
     rank_logs: RankLogs,
     max_log: Option<u64>,
@@ -36,32 +47,47 @@ pub struct Files {
     working_folder: Option<String>,
     /// When the run began, unless another run of the test was under way.
     replaces_until: Option<Moment>,
-    has_warned: Cell<bool>,
+    has_warned: Rc<Cell<bool>>,
 }
 
 impl Files {
     /// Takes over from the last run of this test, or steps aside for one that is still going.
     pub fn claim(claim: Claim) -> Self {
+        let mut files = Self::unclaimed(&claim);
+        let earlier = files.take_record();
+        files.avoids_plain_name = !claim.folder.is_default && claim.mentions(&files.names.plain());
+        let vacated = files.retire_earlier_log(earlier);
+        files.choose_log_name(vacated.as_deref());
+        files
+    }
+
+    /// The files of a case that shares our log. We have warned of their folder, if it is at fault.
+    pub fn claim_within(&self, claim: Claim) -> Self {
+        let mut files = Self::unclaimed(&claim);
+        (files.log_use, files.log_name) = (LogUse::Shares, self.log_name.clone());
+        files.has_warned = self.has_warned.clone();
+        let earlier = files.take_record();
+        files.retire_earlier_log(earlier);
+        files
+    }
+
+    fn unclaimed(claim: &Claim) -> Self {
         let working_folder = std::path::absolute(&claim.working_folder).ok();
-        let mut files = Self {
+        Self {
             identity: claim.identity(working_folder.as_deref().unwrap_or(&claim.working_folder)),
             record: None,
             names: LogNames { folder: claim.folder.clone(), stem: String::new() },
             log_name: String::new(),
             avoids_plain_name: false,
+            log_use: LogUse::Starts,
             failed_log: None,
             rank_logs: RankLogs::default(),
             max_log: claim.max_log,
             host: env::host_name(),
             working_folder: working_folder.map(|folder| folder.to_string_lossy().into()),
             replaces_until: Some(Moment(SystemTime::now())),
-            has_warned: Cell::new(false),
-        };
-        let earlier = files.take_record();
-        files.avoids_plain_name = !claim.folder.is_default && claim.mentions(&files.names.plain());
-        let vacated = files.retire_earlier_log(earlier);
-        files.choose_log_name(vacated.as_deref());
-        files
+            has_warned: Rc::default(),
+        }
     }
 
     fn take_record(&mut self) -> Earlier {
@@ -159,8 +185,16 @@ impl Files {
     }
 
     pub fn start_log(&self, heading: &str) -> Log {
-        let started = Log::start(self.names.clone(), self.log_name.clone(), heading, self.max_log);
+        let (names, name) = (self.names.clone(), self.log_name.clone());
+        let started = match self.log_use {
+            LogUse::Continues => Log::resume(names, name, heading, self.max_log),
+            _ => Log::start(names, name, heading, self.max_log),
+        };
         started.inspect_err(|cause| self.warn(&self.log_name, cause)).unwrap_or_default()
+    }
+
+    pub fn continue_log(&mut self) {
+        self.log_use = LogUse::Continues;
     }
 
     pub fn log_path(&self) -> PathBuf {
@@ -197,6 +231,7 @@ impl Files {
 
     /// Adds where the test ran and which files are its own, and writes the record.
     pub fn write_record(&mut self, record: &Record) {
+        let is_shared = self.log_use == LogUse::Shares;
         let mut record = Record {
             host: Some(self.host.clone()),
             folder: self.working_folder.clone(),
@@ -204,7 +239,8 @@ impl Files {
             replaces_until: self.replaces_until,
             rank_logs: self.rank_logs.paths(&self.names),
             own_logs: Some(OwnLogs {
-                last: self.own_log(record),
+                last: if is_shared { None } else { self.own_log(record) },
+                shared: is_shared.then(|| OwnLog::unsealed(self.log_name.clone())),
                 failed: self.failed_log.clone(),
                 ranks: self.rank_logs.sealed.clone(),
                 launch: self.rank_logs.launch.clone(),

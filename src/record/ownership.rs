@@ -30,6 +30,9 @@ const OUTGREW_SEAL: u32 = libc::S_ISVTX;
 pub struct OwnLogs {
     pub last: Option<OwnLog>,
     pub failed: Option<OwnLog>,
+    /// In place of `last`: the log of the run that this case was one of, which is not its to remove.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared: Option<OwnLog>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ranks: Vec<OwnLog>,
     /// Set while ranks write logs that are not listed yet: the word in their headings.

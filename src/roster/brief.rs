@@ -8,6 +8,22 @@ use std::num::NonZeroU8;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+/// What a launch of a GoogleTest program is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum GtestLaunch {
+    Lists,
+    /// Numbered from 1.
+    Runs(u32),
+}
+
+impl GtestLaunch {
+    /// Kinds of file that a watcher keeps in the roster: its rank's events, and its list of cases.
+    pub const EVENTS: &str = "events";
+    pub const LIST: &str = "list";
+    /// A file of flags in the roster that names the cases to run, unless all are to be.
+    pub const CHOICE: &str = "choice";
+}
+
 #[derive(Default)]
 pub struct Brief {
     pub folder: PathBuf,
@@ -22,6 +38,7 @@ pub struct Brief {
     pub skip_code: Option<NonZeroU8>,
     /// In bytes.
     pub max_log: Option<u64>,
+    pub gtest: Option<GtestLaunch>,
     /// Where the launcher would look for the program before PATH.
     pub search_path: Option<OsString>,
 }
@@ -47,6 +64,10 @@ impl Brief {
         let mut settings: String = on.map(|(name, _)| format!("{name},")).collect();
         settings.extend(self.skip_code.map(|code| format!("skip={code},")));
         settings.extend(self.max_log.map(|bytes| format!("max={bytes},")));
+        settings.extend(self.gtest.map(|launch| match launch {
+            GtestLaunch::Lists => "gtest=list,".into(),
+            GtestLaunch::Runs(number) => format!("gtest={number},"),
+        }));
         // Last, since it may hold any byte.
         let mut settings = OsString::from(settings + "path=");
         settings.extend(self.search_path);
@@ -63,6 +84,10 @@ impl Brief {
             match item.split_once('=') {
                 Some(("skip", code)) => brief.skip_code = Some(code.parse().ok()?),
                 Some(("max", bytes)) => brief.max_log = Some(bytes.parse().ok()?),
+                Some(("gtest", "list")) => brief.gtest = Some(GtestLaunch::Lists),
+                Some(("gtest", number)) => {
+                    brief.gtest = Some(GtestLaunch::Runs(number.parse().ok()?));
+                }
                 _ => *brief.switches().into_iter().find(|(name, _)| *name == item)?.1 = true,
             }
         }

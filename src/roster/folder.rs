@@ -75,7 +75,7 @@ impl Roster {
 pub struct Entry {
     folder: PathBuf,
     stem: String,
-    job_size: Option<usize>,
+    pub place: Place,
 }
 
 impl Entry {
@@ -83,7 +83,7 @@ impl Entry {
     pub fn begin(folder: &Path, place: &Place) -> io::Result<Self> {
         let rank = place.rank.map(|rank| rank.to_string()).unwrap_or_default();
         let stem = format!("{rank}.{}.{}", place.host.replace('/', "_"), std::process::id());
-        let entry = Self { folder: folder.into(), stem, job_size: place.size };
+        let entry = Self { folder: folder.into(), stem, place: place.clone() };
         append(File::create_new(entry.path(NOTES))?, &Note::Started(place.clone()))?;
         Ok(entry)
     }
@@ -103,7 +103,7 @@ impl Entry {
     }
 
     pub fn job_size(&self) -> Option<usize> {
-        self.job_size
+        self.place.size
     }
 
     pub fn requests(&self) -> io::Result<Requests> {

@@ -11,7 +11,7 @@ mod notes;
 mod requests;
 pub mod shim;
 
-pub use brief::Brief;
+pub use brief::{Brief, GtestLaunch};
 pub use folder::{Entry, Roster};
 pub use notes::{End, Life, Note, Place, now};
 pub use requests::{Answer, HEARTBEAT, Request, Requests, Sighting, StackLine, look_period};

@@ -2,13 +2,13 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::base::text;
 use crate::plan::{Plan, Test};
 use crate::process::Signals;
-use crate::record::files::Files;
-use crate::record::{Moment, Record, Verdict};
+use crate::record::files::{Claim, Files};
+use crate::record::{FirstFailure, Moment, Record, Verdict};
 use crate::verdict::{Judge, Outcome, RankFindings, Ruling};
 
 /// One thing that gets a verdict. It is begun before anything that could hang or be killed, so
@@ -21,6 +21,18 @@ pub struct Case {
     started: Instant,
     /// Whether rankshim's exit is this case's alone, and so belongs in its record.
     owns_exit: bool,
+}
+
+/// One of many cases that a run judged from launches of its own, and whose log it shares.
+pub struct InnerCase<'a> {
+    pub name: &'a str,
+    pub outcome: &'a Outcome,
+    pub started: SystemTime,
+    pub duration: Duration,
+    pub attempts: u32,
+    pub ignored_skip: Option<&'a str>,
+    pub first_failure: Option<FirstFailure>,
+    pub details: Option<String>,
 }
 
 impl Case {
@@ -105,6 +117,36 @@ impl Case {
             self.log = None;
         }
         retry
+    }
+
+    /// Has the next launch add to the log, in place of starting one.
+    pub fn continue_log(&mut self) {
+        self.files.remove_rank_logs();
+        self.write_record();
+        self.files.continue_log();
+    }
+
+    /// Writes the inner case's record, once and whole. Until then this one says `running`.
+    pub fn record_inner(&self, test: &Test, inner: InnerCase) {
+        let Record { command, ranks, backend, gpus, rank, log, .. } = &self.record;
+        let record = Record {
+            reason: inner.outcome.reason.clone(),
+            started: Some(Moment(inner.started)),
+            duration_s: Some(inner.duration.as_secs_f64()),
+            attempts: inner.attempts,
+            command: command.clone(),
+            ranks: *ranks,
+            backend: backend.clone(),
+            gpus: gpus.clone(),
+            log: log.clone().filter(|_| inner.attempts > 0),
+            rank: *rank,
+            ignored_skip: inner.ignored_skip.map(String::from),
+            first_failure: inner.first_failure,
+            post_mortem: inner.details,
+            ..Record::new(inner.name.into(), inner.outcome.verdict)
+        };
+        let claim = Claim { name: inner.name.as_ref(), command_hash: None, ..test.claim() };
+        self.files.claim_within(claim).write_record(&record);
     }
 
     /// Records the verdict. A cancellation overrules any, even a launcher's exit code of 0.

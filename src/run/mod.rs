@@ -7,7 +7,7 @@ mod watching;
 
 use std::os::unix::process::CommandExt;
 
-pub use case::Case;
+pub use case::{Case, InnerCase};
 pub use placement::Placement;
 use stage::is_interactive;
 pub use stage::{Stage, cannot_supervise};
@@ -131,7 +131,7 @@ impl<'a> Run<'a> {
         }
         loop {
             let warn = |cause: &_| console::warn(format_args!("{CANNOT_WATCH}: {cause}"));
-            let watching = is_watched.then(|| Watching::begin(test, &plan, case));
+            let watching = is_watched.then(|| Watching::begin(test, &plan, case, None));
             let watching = watching.and_then(|begun| begun.inspect_err(warn).ok());
             let judge = case.begin_attempt(test, &plan);
             let mut watchdog = stage.launch(judge, case, watching.as_ref())?;

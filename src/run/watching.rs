@@ -6,7 +6,7 @@ use std::io;
 use super::case::Case;
 use crate::command::Launcher;
 use crate::plan::{Plan, Test};
-use crate::roster::{Brief, Roster, shim};
+use crate::roster::{Brief, GtestLaunch, Roster, shim};
 
 pub const CANNOT_WATCH: &str = "the ranks cannot be watched";
 
@@ -18,7 +18,12 @@ pub struct Watching {
 
 impl Watching {
     /// For one launch.
-    pub fn begin(test: &Test, plan: &Plan, case: &mut Case) -> io::Result<Self> {
+    pub fn begin(
+        test: &Test,
+        plan: &Plan,
+        case: &mut Case,
+        gtest: Option<GtestLaunch>,
+    ) -> io::Result<Self> {
         let (command, settings) = (&test.command, plan.settings);
         let rank_logs = settings.rank_logs == Some(true);
         // The log folder is the one most likely to be shared with other hosts.
@@ -35,6 +40,7 @@ impl Watching {
             crash_stacks: settings.crash_stacks == Some(true),
             skip_code: settings.skip_on_exit,
             max_log: test.options.max_log.filter(|_| rank_logs),
+            gtest,
             search_path: command.search_path().map(OsString::from),
         };
         let binary = std::env::current_exe()?.canonicalize()?;

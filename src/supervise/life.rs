@@ -78,7 +78,10 @@ impl Launch<'_> {
                 "rankshim: attempt {attempt}: {}; trying again",
                 outcome.verdict
             ));
-        } else if let Some(lines) = outcome.closing_lines(test, log) {
+        } else if let Some(lines) = outcome.closing_lines(test, log)
+            // There the cases have the last word.
+            && !test.options.gtest
+        {
             tee.show_line(lines);
         }
     }

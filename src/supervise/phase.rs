@@ -162,13 +162,14 @@ impl Watch<'_, '_, '_> {
         // The death of the front process counts as a SIGTERM too.
         let is_sigterm = cancellation.signal == libc::SIGTERM && !self.events.front.is_gone();
         let has_log = self.launch.log_heading.is_some();
-        if is_sigterm && has_ranks && has_log && self.tree.status().is_none() {
+        let is_telling = is_sigterm && !cancellation.is_planned;
+        if is_telling && has_ranks && has_log && self.tree.status().is_none() {
             self.report("SIGTERM came before the end", Occasion::Cancellation);
         }
     }
 
     /// A cancellation overtakes any phase. Only the first call signals anything.
-    fn cancelled(&mut self, Cancellation { signal, from_terminal }: Cancellation) -> Phase {
+    fn cancelled(&mut self, Cancellation { signal, from_terminal, .. }: Cancellation) -> Phase {
         let grace = if self.events.must_kill { Duration::ZERO } else { self.grace() };
         self.tree.end(signal, from_terminal, grace);
         self.sweeping(Ending::Cancelled(signal))

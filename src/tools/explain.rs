@@ -119,7 +119,7 @@ impl<'a> Explanation<'a> {
         self.watches_output = plan.watches_output();
         if self.action == Action::Run && self.launcher.is_external() {
             self.watches_ranks = plan.watches_ranks();
-            self.unwatched_reason = plan.watching.why_not();
+            self.unwatched_reason = plan.why_unwatched();
         }
         self.timeout = plan.timeout().map(|timeout| timeout.as_secs_f64());
         self.rules = plan.rules.iter().map(|origin| (*origin).clone()).collect();

@@ -37,12 +37,27 @@ impl Judge<'_> {
 
     /// `parts` are in the order in which they ended.
     pub fn rule(&self, parts: &[Outcome], findings: &Findings) -> Ruling {
+        self.rule_with(parts, |gravest| {
+            let by_ctest = as_ctest::outcome(self.test, gravest, &findings.whole);
+            self.by_output(by_ctest.as_ref().unwrap_or(gravest), findings).or(by_ctest)
+        })
+    }
+
+    /// For a case that has no output of its own.
+    pub fn rule_on_endings(&self, parts: &[Outcome]) -> Ruling {
+        self.rule_with(parts, |_| None)
+    }
+
+    fn rule_with(
+        &self,
+        parts: &[Outcome],
+        by_output: impl Fn(&Outcome) -> Option<Outcome>,
+    ) -> Ruling {
         // Of equals the first counts, since one rank's failure often brings on the others'.
         let gravest = parts.iter().enumerate().rev().max_by_key(|(_, part)| gravity(part.verdict));
         let Some((index, gravest)) = gravest else { return Ruling::error("nothing of it ran") };
 
-        let by_ctest = as_ctest::outcome(self.test, gravest, &findings.whole);
-        let by_output = self.by_output(by_ctest.as_ref().unwrap_or(gravest), findings).or(by_ctest);
+        let by_output = by_output(gravest);
         let by_history = self.by_history(by_output.as_ref().unwrap_or(gravest));
         let overruling = by_history.or(by_output);
         let part = overruling.is_none().then_some(index);

@@ -9,6 +9,7 @@ mod cmake;
 mod debugging;
 mod endings;
 mod fit;
+mod gtest;
 mod hangs;
 mod launchers;
 mod leases;

@@ -5,10 +5,13 @@
 mod crash;
 mod early_end;
 mod frames;
+mod gtest_flags;
+mod gtest_port;
 mod relay;
 mod tracer;
 mod turn;
 
+use std::borrow::Cow;
 use std::io;
 use std::os::fd::AsFd;
 
@@ -20,6 +23,7 @@ use crate::base::exit::Exit;
 use crate::base::sys::{self, SignalSet, Spawn};
 use crate::roster::{self, Brief, Entry};
 use early_end::EarlyEnd;
+use gtest_port::GtestPort;
 use relay::Relay;
 use tracer::Tracer;
 
@@ -37,6 +41,7 @@ pub struct Runner {
     pub pid: Pid,
     relay: Option<Relay>,
     tracer: Option<Tracer>,
+    gtest: Option<GtestPort>,
     early_end: EarlyEnd,
 }
 
@@ -48,9 +53,14 @@ impl Runner {
         let (relay, mut ends) =
             relay.map_or((None, Vec::new()), |(relay, ends)| (Some(relay), ends));
         let tracer = brief.crash_stacks.then(|| Tracer::start(brief, entry, &mut ends)).flatten();
+        let (mut argv, mut gtest) = (Cow::from(&start.program.argv), None);
+        if let Some((launch, entry)) = brief.gtest.zip(entry) {
+            argv.to_mut().extend(gtest_flags::prepare(launch, brief, entry, &start.program.argv)?);
+            gtest = Some(GtestPort::open(entry)?);
+        }
         let rank = Spawn {
             file: &start.program.file,
-            argv: &start.program.argv,
+            argv: &argv,
             streams: [None, ends.first().map(AsFd::as_fd), ends.last().map(AsFd::as_fd)],
             group,
             mask: start.mask,
@@ -61,16 +71,17 @@ impl Runner {
         // The relay ends with the last of these.
         drop(ends);
         let early_end = EarlyEnd::new(entry.filter(|_| relay.is_some() || tracer.is_some()));
-        Ok(Self { pid: pid?, relay, tracer, early_end })
+        Ok(Self { pid: pid?, relay, tracer, gtest, early_end })
     }
 
     /// What to poll for, besides SIGCHLD, before each `step`.
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
-        std::iter::empty()
+        self.gtest.iter().flat_map(GtestPort::interests)
     }
 
     /// Reaps our children, and gives the rank's ending once it has ended.
     pub fn step(&mut self) -> Option<Exit> {
+        self.gtest.iter_mut().for_each(GtestPort::serve);
         while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
             if pid == self.pid {
                 return Exit::of(status).inspect(|status| self.finish(*status));
@@ -82,6 +93,7 @@ impl Runner {
     /// Does all that must come before the launcher hears of the ending, and perhaps ends the job.
     fn finish(&mut self, status: Exit) {
         let ended_at = roster::now();
+        self.gtest.take().into_iter().for_each(GtestPort::close);
         let crashed_at = self.tracer.as_mut().and_then(Tracer::stop);
         self.early_end.note(status, crashed_at.unwrap_or(ended_at));
         drop(self.relay.take());

@@ -32,7 +32,7 @@ pub struct Relay {
 impl Relay {
     /// Also gives what the rank writes to: first its stdout, and last its stderr.
     pub fn start(brief: &Brief, entry: &Entry) -> Option<(Self, Vec<OwnedFd>)> {
-        let log = rank_logs::start(&brief.folder, rank_of(entry), brief.max_log)?;
+        let log = rank_logs::start(&brief.folder, entry.place.rank, brief.max_log)?;
         let warn = |cause: &io::Error| console::warn(format_args!("a rank has no log: {cause}"));
         log.and_then(Self::fork).inspect_err(warn).ok()
     }
@@ -44,6 +44,7 @@ impl Relay {
         let (our_end, its_end) = UnixStream::pair()?;
         let Some(pid) = sys::fork()? else {
             drop((our_end, ends));
+            // Hydra learns of a rank's death when its PMI descriptor closes, and we may outlive it.
             process::close_inherited_descriptors();
             relay(tee, Channel::new(its_end));
             sys::exit(0)
@@ -65,11 +66,6 @@ impl Drop for Relay {
             process::poll(&mut [PollFd::new(&self.channel, PollFlags::IN)], Some(give_up));
         }
     }
-}
-
-/// An entry's files are named for its rank.
-fn rank_of(entry: &Entry) -> Option<usize> {
-    entry.path("log").file_name()?.to_str()?.split('.').next()?.parse().ok()
 }
 
 fn relay(mut tee: Tee, mut runner: Channel<(), ()>) {

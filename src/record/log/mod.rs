@@ -49,6 +49,19 @@ impl Log {
         Ok(log)
     }
 
+    /// Goes on with the log of an earlier launch.
+    pub(super) fn resume(
+        names: LogNames,
+        name: String,
+        heading: &str,
+        max_size: Option<u64>,
+    ) -> io::Result<Self> {
+        let file = Written::resume(open_unfollowed(&names.folder.path.join(&name), true)?)?;
+        let limit = max_size.map(Limit::new);
+        let mut log = Self { file: Some(file), names, name, limit, ..Self::default() };
+        log.append(format!("\n{heading}").as_bytes()).map(|()| log)
+    }
+
     fn path(&self) -> PathBuf {
         self.names.folder.path.join(&self.name)
     }

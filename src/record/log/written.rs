@@ -29,6 +29,10 @@ impl Written {
         Self { file, length: 0, start: keeps_copy.then(Vec::new), end: Vec::new() }
     }
 
+    pub fn resume(mut file: File) -> io::Result<Self> {
+        Ok(Self { length: file.seek(SeekFrom::End(0))?, ..Self::new(file, false) })
+    }
+
     pub fn file(&self) -> &File {
         &self.file
     }

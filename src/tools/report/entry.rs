@@ -49,7 +49,7 @@ impl ReportEntry {
     fn log(&self) -> Option<PathBuf> {
         self.record.log.as_ref()?;
         match &self.record.own_logs {
-            Some(logs) => self.beside_record(&logs.last),
+            Some(logs) => self.beside_record(&logs.last).or(self.beside_record(&logs.shared)),
             None => Some(self.place.join(format!("{}.log", self.stem))),
         }
     }

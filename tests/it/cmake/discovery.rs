@@ -28,6 +28,7 @@ fn each_case_runs_on_each_count_and_one_ranks_skip_hides_nothing() {
              rankshim_discover_tests(unit RANKS 2 3 TEST_FILTER -*Hangs)
              rankshim_discover_tests(unit RANKS 2 TEST_FILTER *Hangs TEST_PREFIX slow.
                                      DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 5 LABELS slow)
+             rankshim_add_test(NAME all RANKS 2 GTEST COMMAND unit --gtest_filter=-*Hangs)
              add_test(plain true)",
         );
         let shown = results(&sandbox.sh("ctest --test-dir build -j4"));
@@ -40,11 +41,12 @@ fn each_case_runs_on_each_count_and_one_ranks_skip_hides_nothing() {
             ("Halo.OnTwo.n3", "Failed", "failed"),
             ("slow.Halo.Hangs.n2", "Failed", "timeout"),
         ];
-        assert_eq!(shown.len(), expected.len() + 1, "{shown:#?}");
+        assert_eq!(shown.len(), expected.len() + 2, "{shown:#?}");
         for (name, result, verdict) in expected {
             let recorded = sandbox.verdict(&format!("build/{name}"));
             assert_eq!((&*shown[name], &*recorded), (result, verdict), "{name}");
         }
+        assert_eq!(sandbox.record("build/all")["reason"], "1 of 3 cases failed");
         let log = sandbox.read("build/Halo.OnTwo.n2.log");
         assert!(log.contains("/unit --after --gtest_filter=Halo.OnTwo"), "{log}");
         assert!(
