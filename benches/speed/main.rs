@@ -9,6 +9,7 @@ mod race;
 mod support;
 
 mod ctest;
+mod gtest;
 mod neighbours;
 mod overhead;
 mod placement;
@@ -26,12 +27,13 @@ use bench::Bench;
 use support::fixtures::EIGHT_GPUS;
 
 type Section = fn(&Bench);
-const SECTIONS: [(&str, Section); 11] = [
+const SECTIONS: [(&str, Section); 12] = [
     ("overhead", overhead::run),
     ("vendors", vendors::run),
     ("rules", rules::run),
     ("watchers", watchers::run),
     ("ctest", ctest::run),
+    ("gtest", gtest::run),
     ("placement", placement::run),
     ("tee", tee::run),
     ("suite", suite::run),
