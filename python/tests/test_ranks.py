@@ -14,6 +14,7 @@ EVERY_OUTCOME = """
 
     def test_fails_on_one():
         print("said by", world().rank)
+        world().barrier()
         assert world().rank != 1
         world().barrier()
 
