@@ -2,7 +2,7 @@
 
 use super::applied::Applied;
 use super::inquiry::Inquiry;
-use super::{Plan, Site, Test};
+use super::{Site, Test};
 use crate::base::error::Result;
 use crate::cli::options::Settings;
 use crate::rules::condition::{Condition, Fact, all_hold};
@@ -43,16 +43,14 @@ impl<'a> CaseRules<'a> {
         !self.test.options.run_skipped && self.rules.iter().any(|rule| rule.actions.skip.is_some())
     }
 
-    pub fn plan(&self, name: &str) -> Result<Plan<'a>> {
+    pub(super) fn applied_to(&self, name: &str) -> Result<Applied<'a>> {
         let mut holding = Vec::new();
         for rule in &self.rules {
             if all_hold(&rule.conditions, name, Some(&self.inquiry))? == Some(true) {
                 holding.push(*rule);
             }
         }
-        let Applied { skip, ignored_skip, xfail, settings, .. } =
-            Applied::merge(holding, self.test, self.settings);
-        Ok(Plan { skip, ignored_skip, xfail, settings, ..Plan::default() })
+        Ok(Applied::merge(holding, self.test, self.settings))
     }
 }
 

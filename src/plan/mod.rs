@@ -91,6 +91,12 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
+    pub fn for_case(rules: &CaseRules<'a>, name: &str) -> Result<Self> {
+        let applied::Applied { skip, ignored_skip, xfail, settings, .. } =
+            rules.applied_to(name)?;
+        Ok(Self { skip, ignored_skip, xfail, settings, ..Self::default() })
+    }
+
     pub fn reason_to_skip(&self) -> Option<&str> {
         match &self.fit.outcome {
             Fitness::Unfit(shortage) => Some(shortage),

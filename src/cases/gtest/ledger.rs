@@ -78,7 +78,7 @@ impl<'a> Ledger<'a> {
 
     /// A rule that cannot be applied fails the run.
     fn plan(&mut self, case: &str) -> Plan<'a> {
-        self.rules.plan(&format!("{}{case}", self.prefix)).unwrap_or_else(|cause| {
+        Plan::for_case(&self.rules, &format!("{}{case}", self.prefix)).unwrap_or_else(|cause| {
             self.troubles.extend(self.troubles.is_empty().then(|| Outcome::error(cause)));
             Plan::default()
         })

@@ -3,7 +3,7 @@
 //! The rank's children connect too, as death tests and programs that run themselves again do.
 //! So only one connection is heard at a time, and only if it is of this user.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::PathBuf;
@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 
+use super::peer::owner_of_peer;
 use crate::base::sys;
 use crate::process;
 use crate::roster::{Entry, GtestLaunch};
@@ -142,16 +143,4 @@ fn standing_of(socket: &TcpStream) -> Standing {
         Some(_) => Standing::Ignored,
         None => Standing::Unowned,
     }
-}
-
-/// TCP does not tell who is at the other end, but for loopback the kernel's table does.
-fn owner_of_peer(socket: &TcpStream) -> Option<u32> {
-    let host = u32::from_ne_bytes(Ipv4Addr::LOCALHOST.octets());
-    let (theirs, ours) = (socket.peer_addr().ok()?.port(), socket.local_addr().ok()?.port());
-    let ends = format!(": {host:08X}:{theirs:04X} {host:08X}:{ours:04X} ");
-    let table = fs::read_to_string("/proc/net/tcp").ok()?;
-    let row: Vec<_> = table.split_once(&ends)?.1.split_whitespace().take(7).collect();
-    let [_state, _queues, _timer, _resends, user, _probes, inode] = row[..] else { return None };
-    // A socket that has been closed has no inode, and is shown as root's.
-    user.parse().ok().filter(|_| inode != "0")
 }

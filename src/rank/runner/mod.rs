@@ -7,6 +7,7 @@ mod early_end;
 mod frames;
 mod gtest_flags;
 mod gtest_port;
+mod peer;
 mod relay;
 mod tracer;
 mod turn;
