@@ -109,7 +109,9 @@ impl<'a> Session<'a> {
         self.runs += 1;
         let watching = self.watch(GtestLaunch::Runs(self.runs))?;
         if let Some(names) = choice {
-            let flags = format!("--gtest_filter={}\n", names.join(":"));
+            // A filter cannot escape its own separators.
+            let patterns = names.iter().map(|name| name.replace(['-', ':'], "?"));
+            let flags = format!("--gtest_filter={}\n", text::join(patterns, ":"));
             fs::write(watching.roster.path().join(GtestLaunch::CHOICE), flags)
                 .map_err(run::cannot_supervise)?;
         }
