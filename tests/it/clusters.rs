@@ -321,3 +321,15 @@ fn far_ranks_have_logs_and_crash_stacks() {
     ran.says("in rank 3 on node2, crash (pid").says("its stack").says("t.rank3.log:\n  rank 3\n");
     assert_nothing_remains(sandbox);
 }
+
+#[test]
+fn far_ranks_tell_of_each_googletest_case() {
+    let cluster = Cluster::start();
+    cluster.sandbox.sh(&format!("c++ -o cases {PROJECT}/tests/data/cases.cc -lgtest")).exits(0);
+    let job = format!("{MPIRUN} -hosts node1,node2 -n 2 ./cases --gtest_filter=*.Crashes:*All");
+    cluster
+        .run(&format!("rankshim --gtest t {job}"))
+        .exits(1)
+        .says("4 cases: 1 passed, 1 skipped, 1 failed, 1 crashed");
+    assert_nothing_remains(&cluster.sandbox);
+}
