@@ -1,7 +1,7 @@
 //! One launch's cases, as its ranks tell of them.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::events::{Event, EventFile, Remark};
 use super::trial::{Part, State, Trial};
@@ -30,6 +30,7 @@ pub struct Suite {
     pub name: String,
     in_doubt: Vec<TrialId>,
     has_failed_case: bool,
+    /// Or its tear-down, after which no case comes.
     set_up_failed: bool,
 }
 
@@ -120,7 +121,7 @@ impl Board {
             Event::SuiteEnd { passed } => self.end_suite(at, passed),
             Event::RoundEnd { passed } => {
                 rank.has_failed |= !passed;
-                self.blame_stray_remarks(at, passed);
+                self.settle_stray_remarks(at, passed);
             }
             Event::ProgramEnd => rank.has_finished = true,
         }
@@ -147,7 +148,10 @@ impl Board {
                 suite.set_up_failed = true;
             }
             rank.stray_remarks.push(remark);
-            return self.blame_stray_remarks_if(at, is_failure);
+            if is_failure {
+                self.settle_stray_remarks(at, false);
+            }
+            return;
         };
         let Some(trial) = self.open.get_mut(&id) else { return };
         if is_failure {
@@ -156,16 +160,16 @@ impl Board {
         trial.parts.entry(at).and_modify(|part| part.add(remark));
     }
 
-    fn end_case(&mut self, at: usize, passed: bool, took: std::time::Duration) {
+    fn end_case(&mut self, at: usize, passed: bool, took: Duration) {
         let rank = &mut self.ranks[at];
         let (Some(id), Some(suite)) = (rank.inside.take(), &mut rank.suite) else { return };
         let Some(trial) = self.open.get_mut(&id) else { return };
         let Some(part) = trial.parts.get_mut(&at) else { return };
-        part.state = match () {
-            () if passed => State::Passed,
-            () if part.has_failed() => State::Failed,
-            () if suite.set_up_failed => State::NotRun,
-            () => State::InDoubt,
+        part.state = match passed {
+            true => State::Passed,
+            false if part.has_failed() => State::Failed,
+            false if suite.set_up_failed => State::NotRun,
+            false => State::InDoubt,
         };
         suite.has_failed_case |= part.state == State::Failed;
         suite.in_doubt.extend((part.state == State::InDoubt).then_some(id));
@@ -188,7 +192,7 @@ impl Board {
         let Some(suite) = rank.suite.take() else { return };
         let has_other_cause =
             suite.has_failed_case || suite.set_up_failed || !rank.stray_remarks.is_empty();
-        self.blame_stray_remarks(at, passed);
+        self.settle_stray_remarks(at, passed);
         let state = match suite.in_doubt[..] {
             _ if passed => State::Skipped,
             [_] if !has_other_cause => State::Failed,
@@ -214,22 +218,11 @@ impl Board {
         }
     }
 
-    /// At the end of a suite or round. In one that passed they were skips.
-    fn blame_stray_remarks(&mut self, at: usize, passed: bool) {
-        self.blame_stray_remarks_if(at, !passed);
-        self.ranks[at].stray_remarks.clear();
-    }
-
-    fn blame_stray_remarks_if(&mut self, at: usize, are_failures: bool) {
-        if !are_failures {
-            return;
-        }
+    /// In a suite or round that `passed` they were skips, and otherwise they fail the run.
+    fn settle_stray_remarks(&mut self, at: usize, passed: bool) {
         let label = self.label(&self.ranks[at]);
         let remarks = std::mem::take(&mut self.ranks[at].stray_remarks);
         let blame = |remark| Outcome::failed(format!("outside any case, {label}{remark}"));
-        self.troubles.extend(remarks.first().map(blame));
-        if let Some(suite) = self.ranks[at].suite.as_mut().filter(|_| !remarks.is_empty()) {
-            suite.has_failed_case = true;
-        }
+        self.troubles.extend(remarks.last().filter(|_| !passed).map(blame));
     }
 }

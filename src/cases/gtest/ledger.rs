@@ -225,8 +225,19 @@ impl<'a> Ledger<'a> {
         self.verdicts.values().filter(|verdict| wanted(**verdict)).count()
     }
 
+    /// Of all cases together, if there were any.
+    pub fn outcome(&self) -> Option<Outcome> {
+        let all = text::count(self.verdicts.len(), "case");
+        match (self.count(Verdict::is_failure), self.count(Verdict::is_pass)) {
+            _ if self.verdicts.is_empty() => None,
+            (0, 0) => Some(Outcome::skipped(self.test, self.tally())),
+            (0, _) => Some(Outcome::PASSED),
+            (failed, _) => Some(Outcome::failed(format!("{failed} of {all} failed"))),
+        }
+    }
+
     /// `5 cases: 4 passed, 1 failed`
-    pub fn tally(&self) -> String {
+    fn tally(&self) -> String {
         let mut counts = BTreeMap::new();
         self.verdicts.values().for_each(|verdict| *counts.entry(verdict).or_insert(0) += 1);
         let counts = counts.iter().map(|(verdict, count)| format!("{count} {verdict}"));

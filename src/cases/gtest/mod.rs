@@ -195,17 +195,12 @@ impl<'a> Session<'a> {
         }
         ledger.show_summary(self.launches);
         let (all, failed) = (ledger.count(|_| true), ledger.count(Verdict::is_failure));
-        let of_cases = match () {
-            () if failed > 0 => {
-                Outcome::failed(format!("{failed} of {} failed", text::count(all, "case")))
-            }
-            () if ledger.count(Verdict::is_pass) > 0 => Outcome::PASSED,
-            () if all > 0 => Outcome::skipped(test, ledger.tally()),
-            () if self.listing.is_some_and(|listing| listing.has_cases) => {
+        let of_cases = ledger.outcome().unwrap_or_else(|| match self.listing {
+            Some(Listing { has_cases: true, .. }) => {
                 Outcome::skipped(test, "this shard has no case")
             }
-            () => Outcome::failed("no case was run; does the filter match any?"),
-        };
+            _ => Outcome::failed("no case was run; does the filter match any?"),
+        });
         let mut troubles =
             ledger.troubles.drain(..).chain(ledger.unexplained.take()).chain(stopped_by);
         // A signal would read as a crash of the run, though its cases have their verdicts.
