@@ -54,7 +54,9 @@ impl Tree {
         let leave_group = || rustix::process::setpgid(None, None);
         // A group whose leader is outside our container has no id here, and cannot be rejoined.
         let callers_group = sys::process_group();
-        if callers_group.is_some() {
+        let leads_session =
+            callers_group.is_some() && rustix::process::getsid(None).ok() == callers_group;
+        if callers_group.is_some() && !leads_session {
             leave_group()?;
         }
         let root = sys::spawn(&sys::Spawn {
@@ -67,8 +69,8 @@ impl Tree {
         })?;
         if callers_group.is_none() {
             leave_group()?;
-        } else if rustix::process::getsid(None).ok() == callers_group {
-            leave_session(callers_group)?;
+        } else if leads_session {
+            leave_session(signals)?;
         }
         Ok(Self {
             root,
@@ -196,9 +198,9 @@ pub fn kill_children(spared: &[Pid]) -> Vec<Process> {
 
 /// With a parent in another group of the same session, the command's exit would count as orphaning
 /// the session leader's group. The kernel then hangs up such a group if a process in it is stopped.
-fn leave_session(by_way_of: Option<Pid>) -> io::Result<()> {
-    // The leader of a group cannot start a session.
-    let _ = rustix::process::setpgid(None, by_way_of);
-    let left = rustix::process::setsid().map(drop);
-    Ok(left.or_else(|_| rustix::process::setpgid(None, None))?)
+fn leave_session(signals: &Signals) -> io::Result<()> {
+    rustix::process::setsid()?;
+    // What was sent to the group until now has reached the front process too, which decides on it.
+    while signals.next_signal().is_some() {}
+    Ok(())
 }

@@ -215,7 +215,7 @@ fn a_tests_end_does_not_hang_up_a_runner_that_has_a_stopped_process() {
         "sleep 1000 & kill -STOP $!
          is_stopped() { grep -q stopped /proc/$!/status; }
          until is_stopped; do sleep 0.01; done
-         rankshim t sleep 0.2 && is_stopped && kill -KILL $!",
+         for _ in $(seq 50); do rankshim t true; done; is_stopped && kill -KILL $!",
     );
     sandbox.sh("setsid -w ./runner").exits(0);
     assert_eq!(sandbox.verdict("t"), "passed");
@@ -235,7 +235,7 @@ fn a_sender_that_is_gone_at_once_still_cancels() {
 
 #[test]
 fn a_signal_to_the_watchdog_cancels_too() {
-    Sandbox::new().run("t sh -c 'kill $PPID; sleep 1000'").dies_of(Signal::TERM);
+    Sandbox::new().run("t sh -c 'while kill $PPID; do sleep 0.1; done'").dies_of(Signal::TERM);
 }
 
 #[test]
