@@ -202,5 +202,7 @@ fn leave_session(signals: &Signals) -> io::Result<()> {
     rustix::process::setsid()?;
     // What was sent to the group until now has reached the front process too, which decides on it.
     while signals.next_signal().is_some() {}
+    // That may have swallowed the news of the command's exit.
+    sys::raise(libc::SIGCHLD);
     Ok(())
 }

@@ -222,6 +222,14 @@ fn a_tests_end_does_not_hang_up_a_runner_that_has_a_stopped_process() {
 }
 
 #[test]
+fn a_quick_probe_is_not_missed_in_a_group_that_leads_its_session() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("install -D /bin/true suite/test; cp /bin/true suite/rocshmem_info").exits(0);
+    let runs = "for _ in $(seq 50); do setsid -w rankshim t suite/test; done";
+    sandbox.sh(runs).exits(0).never_shows("timed out");
+}
+
+#[test]
 fn a_sender_that_is_gone_at_once_still_cancels() {
     let sandbox = Sandbox::new();
     let holder = sandbox.hold("t");
