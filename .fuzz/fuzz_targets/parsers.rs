@@ -5,12 +5,12 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rankshim::command::Command;
+use rankshim::base::duration;
 use rankshim::base::env::Env;
+use rankshim::command::Command;
 use rankshim::machine::Machine;
 use rankshim::rules::pattern::{Matcher, required_opening};
 use rankshim::tools::matrix::{Matrix, template::Values};
-use rankshim::base::duration;
 use rankshim::{record, rules, tools};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
