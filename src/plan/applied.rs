@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::Test;
+use super::inquiry::Inquiry;
+use crate::base::error::Result;
 use crate::cli::options::Settings;
 use crate::rules::Rule;
+use crate::rules::condition::all_hold;
 
 #[derive(Default)]
 pub struct Applied<'a> {
@@ -17,7 +20,23 @@ pub struct Applied<'a> {
 }
 
 impl<'a> Applied<'a> {
-    pub fn merge(rules: Vec<&'a Rule>, test: &Test, defaults: Settings) -> Self {
+    /// Of those `candidates` that hold for `name`.
+    pub fn find(
+        candidates: impl IntoIterator<Item = &'a Rule>,
+        name: &str,
+        inquiry: &Inquiry,
+        defaults: Settings,
+    ) -> Result<Self> {
+        let mut holding = Vec::new();
+        for rule in candidates {
+            if all_hold(&rule.conditions, name, Some(inquiry))? == Some(true) {
+                holding.push(rule);
+            }
+        }
+        Ok(Self::merge(holding, inquiry.test, defaults))
+    }
+
+    fn merge(rules: Vec<&'a Rule>, test: &Test, defaults: Settings) -> Self {
         let mut sum = Self { settings: defaults, ..Self::default() };
         for &Rule { actions, .. } in &rules {
             sum.skip = sum.skip.or(actions.skip.as_deref());

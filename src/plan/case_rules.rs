@@ -9,7 +9,6 @@ use crate::rules::condition::{Condition, Fact, all_hold};
 use crate::rules::{Rule, Rules};
 
 pub struct CaseRules<'a> {
-    test: &'a Test,
     inquiry: Inquiry<'a>,
     /// Those that may apply to a case.
     rules: Vec<&'a Rule>,
@@ -35,22 +34,17 @@ impl<'a> CaseRules<'a> {
             }
             possible.extend(may_apply.then_some(rule));
         }
-        Ok(Self { test, inquiry, rules: possible, settings })
+        Ok(Self { inquiry, rules: possible, settings })
     }
 
     /// Whether the cases must be known before any runs.
     pub fn may_skip(&self) -> bool {
-        !self.test.options.run_skipped && self.rules.iter().any(|rule| rule.actions.skip.is_some())
+        !self.inquiry.test.options.run_skipped
+            && self.rules.iter().any(|rule| rule.actions.skip.is_some())
     }
 
     pub(super) fn applied_to(&self, name: &str) -> Result<Applied<'a>> {
-        let mut holding = Vec::new();
-        for rule in &self.rules {
-            if all_hold(&rule.conditions, name, Some(&self.inquiry))? == Some(true) {
-                holding.push(*rule);
-            }
-        }
-        Ok(Applied::merge(holding, self.test, self.settings))
+        Applied::find(self.rules.iter().copied(), name, &self.inquiry, self.settings)
     }
 }
 

@@ -8,7 +8,6 @@ use super::{Need, Site, Test, wrong_launcher};
 use crate::base::error::{Result, WrongLauncher};
 use crate::command::Obstacle;
 use crate::rules::Rules;
-use crate::rules::condition::all_hold;
 
 pub struct Facts<'a> {
     pub test: &'a Test,
@@ -38,13 +37,7 @@ impl<'a> Facts<'a> {
     /// For a case whose ranks report for themselves, as pytest's do. Its launch is not looked into.
     pub fn gather_for_case(test: &'a Test, rules: &'a Rules, site: &'a Site) -> Result<Self> {
         let (inquiry, name) = (Inquiry::new(test, rules, site), test.name());
-        let mut holding = Vec::new();
-        for rule in &rules.rules {
-            if all_hold(&rule.conditions, &name, Some(&inquiry))? == Some(true) {
-                holding.push(rule);
-            }
-        }
-        let applied = Applied::merge(holding, test, test.options.from_variables);
+        let applied = Applied::find(&rules.rules, &name, &inquiry, test.options.from_variables)?;
         let need = match applied.skip {
             Some(_) => None,
             None => Need::gather(test, applied.settings.need, &applied.set_env, &site.machine),

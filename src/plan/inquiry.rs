@@ -12,7 +12,7 @@ use crate::rules::condition::{Fact, FactSource};
 use crate::rules::{Rules, backend};
 
 pub struct Inquiry<'a> {
-    test: &'a Test,
+    pub test: &'a Test,
     rules: &'a Rules,
     site: &'a Site,
     backend: OnceCell<String>,
