@@ -75,11 +75,7 @@ impl<'a> Plan<'a> {
                 ..OutputRules::default()
             },
             fit,
-            watching: RankWatching::decide(
-                applied.settings,
-                facts.obstacle,
-                facts.test.options.gtest,
-            ),
+            watching: RankWatching::decide(facts.test, applied.settings, facts.obstacle),
             expectation_caveat,
         };
         if plan.reason_to_skip().is_none() {

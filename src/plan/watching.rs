@@ -1,5 +1,6 @@
 //! Whether a watcher is to stand in front of each rank.
 
+use super::Test;
 use crate::cli::options::Settings;
 use crate::command::Obstacle;
 
@@ -15,13 +16,16 @@ pub enum RankWatching {
 }
 
 impl RankWatching {
-    pub(super) fn decide(settings: Settings, obstacle: Option<Obstacle>, is_gtest: bool) -> Self {
+    pub(super) fn decide(test: &Test, settings: Settings, obstacle: Option<Obstacle>) -> Self {
+        let is_gtest = test.options.gtest;
+        let wants_lone_stack = settings.crash_stacks == Some(true) && !test.command.debugger;
         let is_demanded = settings.watch_ranks == Some(true);
         let is_needed = settings.rank_logs == Some(true) || settings.crash_stacks == Some(true);
         let is_wanted = is_demanded || is_needed || is_gtest;
         let cause = match obstacle {
             _ if settings.watch_ranks == Some(false) => return Self::Off("watch_ranks is false"),
-            Some(Obstacle::NoJob) if is_gtest => return Self::On,
+            // These need a watcher even where there is no launcher.
+            Some(Obstacle::NoJob) if is_gtest || wants_lone_stack => return Self::On,
             Some(Obstacle::NoJob) => return Self::NoJob,
             None => return Self::On,
             Some(Obstacle::UnusualLauncher) if is_wanted => return Self::On,

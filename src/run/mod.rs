@@ -125,7 +125,7 @@ impl<'a> Run<'a> {
         if let Some(warning) = plan.watching_warning() {
             console::warn(warning);
         }
-        let is_watched = plan.watches_ranks() || wants_stack_without_launcher(test, &plan);
+        let is_watched = plan.watches_ranks();
         if !is_watched {
             warn_of_idle_options(test, &plan);
         }
@@ -168,13 +168,6 @@ impl<'a> Run<'a> {
         }
         outcome
     }
-}
-
-/// Such a test gets a watcher for its stack alone.
-fn wants_stack_without_launcher(test: &Test, plan: &Plan) -> bool {
-    let is_wanted =
-        plan.settings.crash_stacks == Some(true) && plan.settings.watch_ranks != Some(false);
-    is_wanted && !test.command.launcher.is_external() && !test.command.debugger
 }
 
 /// For a test that has no watchers, unless it has been told why it cannot have them.
