@@ -39,7 +39,7 @@ impl Command {
             |line: &&&str| CAUSES.iter().any(|cause| line.contains(&format!(": {cause}")));
         let line = by_loader
             .or(last.filter(|line| self.is_starters(line, code)))
-            .or_else(|| lines.iter().rfind(has_cause).filter(|_| may_be_mixed));
+            .or_else(|| may_be_mixed.then(|| lines.iter().rfind(has_cause)).flatten());
         line.map(|line| excerpt(line, 200)).or_else(|| self.missing_file())
     }
 
