@@ -1,6 +1,7 @@
 //! The variables and working folder that some process has or will have.
 
 use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -92,6 +93,12 @@ impl Env {
             .map(|folder| self.path(folder).join(word))
             .find(|file| is_executable(file))
     }
+}
+
+/// Splits `NAME=value`.
+pub fn name_and_value(entry: &[u8]) -> Option<(&OsStr, &OsStr)> {
+    let at = memchr::memchr(b'=', entry).filter(|at| *at > 0)?;
+    Some((OsStr::from_bytes(&entry[..at]), OsStr::from_bytes(&entry[at + 1..])))
 }
 
 pub fn is_executable(path: &Path) -> bool {

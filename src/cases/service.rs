@@ -1,6 +1,5 @@
 //! The answer to each of pytest's requests.
 
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use xxhash_rust::xxh64::xxh64;
@@ -11,6 +10,7 @@ use super::pool::Pool;
 use super::runner::{Job, Runner};
 use super::transcript::Echo;
 use crate::base::channel::Channel;
+use crate::base::env::name_and_value;
 use crate::base::error::Result;
 use crate::base::sys;
 use crate::plan::{Facts, Plan, Site, Test};
@@ -138,11 +138,8 @@ fn adopt_variables(words: &[Bytes]) -> u64 {
     std::env::vars_os().for_each(|(name, _)| sys::remove_variable(&name));
     let mut hash = 0_u64;
     for word in words.iter().map(|word| word.0.as_bytes()) {
-        if let Some(equals @ 1..) = memchr::memchr(b'=', word) {
-            sys::set_variable(
-                OsStr::from_bytes(&word[..equals]),
-                OsStr::from_bytes(&word[equals + 1..]),
-            );
+        if let Some((name, value)) = name_and_value(word) {
+            sys::set_variable(name, value);
         }
         // A sum, since their order does not matter.
         hash = hash.wrapping_add(xxh64(word, 0));

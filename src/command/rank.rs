@@ -3,6 +3,7 @@
 use std::fs;
 
 use crate::base::env::Env;
+use crate::base::sys;
 
 /// A launcher's variables.
 struct Source {
@@ -77,7 +78,7 @@ fn is_in_sruns_shell(env: &Env) -> bool {
 
 /// Whether Slurm's daemon itself started the leader of our process group.
 fn group_is_a_slurm_task() -> bool {
-    let leader = rustix::process::getpgrp().as_raw_pid();
+    let Some(leader) = sys::process_group() else { return false };
     let status = fs::read_to_string(format!("/proc/{leader}/status")).unwrap_or_default();
     let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"));
     let name = parent.and_then(|pid| fs::read_to_string(format!("/proc/{}/comm", pid.trim())).ok());

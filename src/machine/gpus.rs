@@ -36,6 +36,12 @@ impl Gpus {
         (!self.uncertain).then_some(self.visible.len())
     }
 
+    /// Every position among the visible GPUs, with these ones first.
+    pub fn positions_starting_with(&self, first: &[usize]) -> Vec<usize> {
+        let others = (0..self.visible.len()).filter(|position| !first.contains(position));
+        first.iter().copied().chain(others).collect()
+    }
+
     /// `none` on a machine that is known to have no accelerator.
     pub fn vendor_name(&self) -> Option<&'static str> {
         self.vendor.map(Vendor::name).or(self.count().map(|_| "none"))

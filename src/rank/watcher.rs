@@ -15,7 +15,7 @@ use rustix::process::{Pid, getpid, getppid};
 
 use super::keeper::Keeper;
 use super::program::Program;
-use super::runner::{Runner, Start};
+use super::runner::{self, Runner, Start};
 use crate::base::env::{self, Env};
 use crate::base::exit::Exit;
 use crate::base::sys::{self, Disposition, Sender, SignalSet};
@@ -146,7 +146,7 @@ impl Watcher<'_> {
     }
 
     fn was_ended_by_launcher(&mut self, status: Exit) -> bool {
-        let is_launchers_way = matches!(status, Exit::Signal(SIGTERM | SIGKILL | SIGINT | SIGHUP));
+        let is_launchers_way = runner::is_launchers_way(status);
         self.take_signals();
         if self.brief.under_slurm && is_launchers_way {
             let give_up = Instant::now() + SLURM_SIGNAL_SPREAD;

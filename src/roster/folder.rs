@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
@@ -11,6 +11,7 @@ use tempfile::TempDir;
 
 use super::notes::{Life, Note, Place};
 use super::requests::{self, Request, Requests};
+use crate::base::console;
 
 const NOTES: &str = "notes";
 /// An empty file that says a rank has ended, so that another's watcher need not read every note.
@@ -122,9 +123,7 @@ impl Entry {
 }
 
 fn append(mut file: File, message: &impl Serialize) -> io::Result<()> {
-    let mut line = serde_json::to_vec(message)?;
-    line.push(b'\n');
-    file.write_all(&line)
+    console::json_line(&mut file, message)
 }
 
 fn files_in(folder: &Path, kind: &str) -> impl Iterator<Item = PathBuf> {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::requests::Answer;
 use crate::base::exit::Exit;
+use crate::record::FirstFailure;
 
 /// Microseconds since 1970, by the clock of the host that notes it.
 pub fn now() -> u64 {
@@ -63,6 +64,12 @@ impl Life {
     /// Where its watcher keeps a file of some `kind`.
     pub fn path(&self, kind: &str) -> PathBuf {
         self.file.with_extension(kind)
+    }
+
+    /// For a record, if this rank's `end` was the first to go wrong.
+    pub fn as_first_failure(&self, end: &End) -> FirstFailure {
+        let (exit_code, signal) = end.status.code_and_signal();
+        FirstFailure { rank: self.place.rank, host: self.place.host.clone(), exit_code, signal }
     }
 
     /// The same rank, with none of its notes read yet.

@@ -7,6 +7,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+use crate::base::env::name_and_value;
 use crate::base::sys;
 use crate::process::table;
 
@@ -74,11 +75,6 @@ pub fn repair_environment() {
             None => sys::remove_variable(OsStr::from_bytes(&repair)),
         }
     }
-}
-
-fn name_and_value(entry: &[u8]) -> Option<(&OsStr, &OsStr)> {
-    let at = memchr::memchr(b'=', entry).filter(|at| *at > 0)?;
-    Some((OsStr::from_bytes(&entry[..at]), OsStr::from_bytes(&entry[at + 1..])))
 }
 
 fn escape(text: &[u8]) -> Vec<u8> {

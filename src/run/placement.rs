@@ -138,8 +138,7 @@ impl Placement {
 
 /// What CTest assigned comes first. A test whose view is unchanged will use the first it is given.
 fn request(share: &GpuShare, view: View, with_order_variable: bool) -> Request {
-    let others = (0..share.gpus.visible.len()).filter(|at| !share.assigned.contains(at));
-    let mut positions: Vec<_> = share.assigned.iter().copied().chain(others).collect();
+    let mut positions = share.gpus.positions_starting_with(&share.assigned);
     if view == View::Unchanged || share.assigned.len() == share.count {
         positions.truncate(share.count);
     } else if share.arch.is_some() {
@@ -164,9 +163,7 @@ fn positions_to_show(share: &GpuShare, view: View, mut leased: Vec<usize>) -> Op
         View::OwnOnly if share.gpus.follows_mask_order() => {}
         View::OwnOnly => leased.sort_unstable(),
         View::OwnFirst if !leased.iter().copied().eq(0..share.count) => {
-            let all = 0..share.gpus.visible.len();
-            let others: Vec<_> = all.filter(|position| !leased.contains(position)).collect();
-            leased.extend(others);
+            leased = share.gpus.positions_starting_with(&leased);
         }
         _ => return None,
     }

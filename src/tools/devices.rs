@@ -57,8 +57,7 @@ pub fn devices(machine: &Machine, env: &Env, options: &Options, format: Format) 
     let (rows, shm_mib) = (rows(&gpus), machine.shm().size_mib);
     if format == Format::Json {
         let spread = |position| {
-            let others = (0..gpus.visible.len()).filter(|other| *other != position);
-            let order: Vec<_> = [position].into_iter().chain(others).collect();
+            let order = gpus.positions_starting_with(&[position]);
             if gpus.can_reorder() { gpus.confine(&order, env) } else { Vec::new() }
         };
         let object = |variables: Variables| {

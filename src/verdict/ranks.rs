@@ -59,10 +59,7 @@ impl<'a> Ranks<'a> {
                 }
             }
         };
-        let first_failure = first.map(|(life, end)| {
-            let (exit_code, signal) = end.status.code_and_signal();
-            FirstFailure { rank: life.place.rank, host: life.place.host.clone(), exit_code, signal }
-        });
+        let first_failure = first.map(|(life, end)| life.as_first_failure(end));
         (outcome, RankFindings { first_failure, heard: Some(self.lives.len()) })
     }
 

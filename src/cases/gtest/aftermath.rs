@@ -5,7 +5,7 @@ use super::ledger::Ledger;
 use super::trial::{State, Trial};
 use crate::base::exit::Exit;
 use crate::base::text;
-use crate::record::{FirstFailure, Verdict};
+use crate::record::Verdict;
 use crate::roster::End;
 use crate::verdict::Outcome;
 
@@ -52,9 +52,7 @@ impl Aftermath<'_, '_> {
         let own_ends = ends.filter(|(_, end)| !end.by_launcher);
         let Some((rank, end)) = own_ends.min_by_key(|(_, end)| end.at) else { return false };
         let outcome = self.ending_of(rank, end);
-        let (exit_code, signal) = end.status.code_and_signal();
-        let place = &rank.life.place;
-        let first = FirstFailure { rank: place.rank, host: place.host.clone(), exit_code, signal };
+        let first = rank.life.as_first_failure(end);
         match (rank.inside, rank.suite.as_ref().map(|suite| suite.name.clone())) {
             (Some(id), _) => {
                 if let Some(trial) = self.board.open.get_mut(&id) {

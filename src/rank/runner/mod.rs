@@ -24,6 +24,7 @@ use crate::base::exit::Exit;
 use crate::base::sys::{self, SignalSet, Spawn};
 use crate::roster::{self, Brief, Entry};
 use early_end::EarlyEnd;
+pub use early_end::is_launchers_way;
 use gtest_port::GtestPort;
 use relay::Relay;
 use tracer::Tracer;
@@ -98,7 +99,7 @@ impl Runner {
         let crashed_at = self.tracer.as_mut().and_then(Tracer::stop);
         self.early_end.note(status, crashed_at.unwrap_or(ended_at));
         drop(self.relay.take());
-        if let Some(tracer) = self.tracer.take().filter(|_| !early_end::is_launchers_way(status)) {
+        if let Some(tracer) = self.tracer.take().filter(|_| !is_launchers_way(status)) {
             tracer.wait_for_other_ranks();
         }
     }
