@@ -1,7 +1,7 @@
 mod crash_stacks;
 mod rank_logs;
 
-use crate::support::{PROJECT, Ran, Sandbox, finish};
+use crate::support::{PROJECT, Ran, Sandbox, run_short};
 
 fn with_crash_program(mpi: &str) -> Sandbox {
     let sandbox = Sandbox::new();
@@ -9,10 +9,8 @@ fn with_crash_program(mpi: &str) -> Sandbox {
     sandbox
 }
 
-/// With an input that stays open, as Hydra needs for a short job.
 fn run(sandbox: &Sandbox, line: &str) -> Ran {
-    let (input, _open) = std::io::pipe().unwrap();
-    finish(sandbox.shim(line).stdin(input).spawn().unwrap())
+    run_short(sandbox.shim(line))
 }
 
 /// A rank's program in shell, to which `$rank` is known.

@@ -1,12 +1,11 @@
 //! `--gtest`, on real GoogleTest and both MPIs.
 
 use std::collections::BTreeMap;
-use std::process::Stdio;
 
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::support::{MPIS, PROJECT, Ran, Sandbox, await_that, finish, signal};
+use crate::support::{MPIS, PROJECT, Ran, Sandbox, await_that, finish, run_short, signal};
 
 const KINDS: [(&str, &str); 14] = [
     ("Passes", "passed"),
@@ -38,14 +37,12 @@ impl Suite {
         Self { sandbox, launcher: mpi.map(|mpi| format!("mpirun.{mpi} -n 2")).unwrap_or_default() }
     }
 
-    /// `start` is variables and rankshim's flags. Hydra needs an open stdin for a short job.
+    /// `start` is variables and rankshim's flags.
     fn run(&self, start: &str, arguments: &str) -> Ran {
         self.sandbox.sh("rm -rf logs starts").exits(0);
         let line =
             format!("{start} --log-dir logs --gtest t {} ./cases {arguments}", self.launcher);
-        let mut child = self.sandbox.shim(&line).stdin(Stdio::piped()).spawn().unwrap();
-        let _open = child.stdin.take();
-        finish(child)
+        run_short(self.sandbox.shim(&line))
     }
 
     /// By the name that follows `t/`.

@@ -1,13 +1,4 @@
-use std::process::Command;
-
-use crate::support::{MPIS, Ran, Sandbox, finish};
-
-/// Hydra tells its proxy when standard input ends, and dies of SIGPIPE if a short job is over by
-/// then. So a short job gets an input that stays open.
-fn run_short(mut command: Command) -> Ran {
-    let (input, _open) = std::io::pipe().unwrap();
-    finish(command.stdin(input).spawn().unwrap())
-}
+use crate::support::{MPIS, Sandbox, run_short};
 
 #[test]
 fn a_real_program_passes_fails_and_crashes_under_both_mpis() {

@@ -3,18 +3,12 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{MPIS, PROJECT, Ran, Sandbox, await_that, finish, signal};
+use crate::support::{MPIS, PROJECT, Sandbox, await_that, finish, run_short, signal};
 
 fn with_program(mpi: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.sh(&format!("mpicc.{mpi} -o job {PROJECT}/tests/data/endings.c")).exits(0);
     sandbox
-}
-
-/// Hydra can die of SIGPIPE if its input is at its end and the job is short.
-fn with_open_input(sandbox: &Sandbox, script: &str) -> Ran {
-    let (input, _open) = std::io::pipe().unwrap();
-    finish(sandbox.command("bash").args(["-c", script]).stdin(input).spawn().unwrap())
 }
 
 /// The first failure, without its host.
@@ -196,7 +190,9 @@ fn a_rank_sees_what_it_would_see_bare() {
         let launch = format!("env --ignore-signal=USR2 mpirun.{mpi} {parts}");
         let script =
             format!("set -e; rm -f seen.*; RUN=bare {launch}; RUN=watched rankshim t {launch}");
-        with_open_input(&sandbox, &script).exits(0).warns(0);
+        let mut bash = sandbox.command("bash");
+        bash.args(["-c", &script]);
+        run_short(bash).exits(0).warns(0);
         let ranks = sandbox.record("t")["ranks_heard"].as_u64().unwrap();
         assert!(ranks >= 2, "{parts}");
         for rank in 0..ranks {

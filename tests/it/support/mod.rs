@@ -217,6 +217,13 @@ pub fn finish(child: Child) -> Ran {
     Ran { code: status.code(), signal: status.signal(), out: text(&stdout), err: text(&stderr) }
 }
 
+/// Hydra tells its proxy when standard input ends, and dies of SIGPIPE if a short job is over by
+/// then. So a short job gets an input that stays open.
+pub fn run_short(mut command: Command) -> Ran {
+    let (input, _open) = std::io::pipe().unwrap();
+    finish(command.stdin(input).spawn().unwrap())
+}
+
 pub fn release(mut holder: Child) {
     drop(holder.stdin.take());
     finish(holder).exits(0);
