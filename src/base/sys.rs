@@ -35,6 +35,12 @@ pub fn process_group() -> Option<Pid> {
     Pid::from_raw(unsafe { libc::getpgrp() })
 }
 
+/// As `process_group`, for the session.
+pub fn session() -> Option<Pid> {
+    // SAFETY: `getsid` has no preconditions, and cannot fail for the caller itself.
+    Pid::from_raw(unsafe { libc::getsid(0) })
+}
+
 /// Closes a descriptor above stderr if this process inherited it, and leaves alone any of our own.
 pub fn close_if_inherited(fd: c_int) {
     // SAFETY: all that we open is marked close-on-exec, so nothing here owns an unmarked one.

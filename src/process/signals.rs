@@ -13,7 +13,7 @@ use libc::{
     SIGXFSZ,
 };
 use rustix::event::{PollFd, PollFlags};
-use rustix::process::{Pid, Signal, getpid, getppid, getsid};
+use rustix::process::{Pid, Signal, getpid, getppid};
 use serde::{Deserialize, Serialize};
 
 use super::poll::poll;
@@ -191,7 +191,7 @@ impl Signals {
             (SIGVTALRM, _) => return Some(Order::TimeOut),
             (SIGHUP, _) if sys::is_ignored(SIGHUP) => return None,
             // A hang-up reaches the session's leader alone, and the others when it exits.
-            (SIGHUP, Sender::Kernel) => getsid(None) != Ok(getpid()),
+            (SIGHUP, Sender::Kernel) => sys::session() != Some(getpid()),
             // A shell shields its background jobs from the keyboard by ignoring its signals.
             (_, Sender::Kernel) if self.leave_keyboard_alone || sys::is_ignored(signal) => {
                 return None;

@@ -51,13 +51,12 @@ impl Tree {
         streams: [Option<BorrowedFd>; 3],
         signals: &Signals,
     ) -> io::Result<Self> {
-        let leave_group = || rustix::process::setpgid(None, None);
-        // A group whose leader is outside our container has no id here, and cannot be rejoined.
+        // A group whose leader is outside our container has no id here. It cannot be rejoined, and
+        // it may be the one that leads the session.
         let callers_group = sys::process_group();
-        let leads_session =
-            callers_group.is_some() && rustix::process::getsid(None).ok() == callers_group;
-        if callers_group.is_some() && !leads_session {
-            leave_group()?;
+        let may_lead_session = callers_group.is_none() || callers_group == sys::session();
+        if !may_lead_session {
+            rustix::process::setpgid(None, None)?;
         }
         let root = sys::spawn(&sys::Spawn {
             file: &argv[0],
@@ -67,9 +66,7 @@ impl Tree {
             group: callers_group,
             mask: signals.inherited_mask,
         })?;
-        if callers_group.is_none() {
-            leave_group()?;
-        } else if leads_session {
+        if may_lead_session {
             leave_session(signals)?;
         }
         Ok(Self {

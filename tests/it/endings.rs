@@ -215,10 +215,20 @@ fn a_tests_end_does_not_hang_up_a_runner_that_has_a_stopped_process() {
         "sleep 1000 & kill -STOP $!
          is_stopped() { grep -q stopped /proc/$!/status; }
          until is_stopped; do sleep 0.01; done
-         for _ in $(seq 50); do rankshim t true; done; is_stopped && kill -KILL $!",
+         for _ in $(seq 50); do $1 rankshim t true; done; is_stopped && kill -KILL $!",
     );
-    sandbox.sh("setsid -w ./runner").exits(0);
-    assert_eq!(sandbox.verdict("t"), "passed");
+    for container in ["", "unshare -rpf --mount-proc"] {
+        sandbox.sh(&format!("setsid -w ./runner '{container}'")).exits(0);
+        assert_eq!(sandbox.verdict("t"), "passed");
+    }
+}
+
+#[test]
+fn the_sessions_leader_may_be_outside_our_container() {
+    let sandbox = Sandbox::new();
+    // `timeout` starts a process group inside it.
+    sandbox.sh("unshare -rpf --mount-proc timeout 200 rankshim t sh -c 'exit 3'").exits(3);
+    assert_eq!(sandbox.verdict("t"), "failed");
 }
 
 #[test]

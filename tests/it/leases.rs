@@ -1,5 +1,4 @@
 use std::io::{BufRead, BufReader};
-use std::os::unix::process::CommandExt;
 use std::process::Child;
 
 use rustix::process::Signal;
@@ -42,9 +41,7 @@ fn an_inner_rankshim_works_within_the_outer_lease() {
 }
 
 pub fn start_waiting(sandbox: &Sandbox, line: &str) -> Child {
-    let mut waiter = sandbox.shim(&format!("--no-banner --per-gpu 1 {line}"));
-    // In the group of all tests, a stopped one is hung up whenever that group becomes orphaned.
-    let mut child = waiter.process_group(0).spawn().unwrap();
+    let mut child = sandbox.shim(&format!("--no-banner --per-gpu 1 {line}")).spawn().unwrap();
     let mut announcement = String::new();
     BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut announcement).unwrap();
     assert!(announcement.contains("waiting for"), "{announcement}");
