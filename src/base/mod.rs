@@ -8,6 +8,7 @@ pub mod env;
 pub(crate) mod error;
 pub(crate) mod exit;
 mod plural;
+pub(crate) mod sort;
 #[allow(unsafe_code)]
 pub(crate) mod sys;
 pub(crate) mod text;

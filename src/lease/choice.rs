@@ -8,6 +8,7 @@
 use std::io;
 
 use super::board::{ALL_MARKS, Board, MACHINE, Mark, Subject};
+use crate::base::sort;
 
 const LENDS: &str = "lends its GPUs";
 
@@ -142,11 +143,11 @@ impl<'a> Choice<'a> {
             return Ok(None);
         }
         let innermost = self.outer.last().copied().unwrap_or(MACHINE);
-        open.sort_by_key(|(_, device, load)| {
+        sort::by_key(&mut open, |(_, device, load)| {
             (!is_required(device), !device.is_all_in(innermost), load.users, load.total)
         });
         open.truncate(self.count);
-        open.sort_by_key(|(order, ..)| *order);
+        sort::by_key(&mut open, |(order, ..)| *order);
         Ok(Some(open.into_iter().map(|(_, device, load)| (device, load)).collect()))
     }
 

@@ -11,12 +11,15 @@ use super::sysroot::Sysroot;
 use super::vendor::Vendor;
 use super::{amd, intel, ipu, nvidia, tpu};
 use crate::base::env::Env;
+use crate::base::sort;
 
 impl Gpus {
     pub(super) fn find(root: Rc<Sysroot>, env: &Env, chosen: Option<Vendor>) -> Self {
         let vendors = Vendor::ALL.into_iter().filter(|vendor| chosen.is_none_or(|c| c == *vendor));
         let mut scans: Vec<_> = vendors.map(|v| (v, driver_of(v).scan(&root, env))).collect();
-        scans.sort_by_key(|(_, scan)| std::cmp::Reverse((scan.simulated, scan.devices.len())));
+        sort::by_key(&mut scans, |(_, scan)| {
+            std::cmp::Reverse((scan.simulated, scan.devices.len()))
+        });
         let (best, Scan { devices, mut denied, mut uncertain, simulated }) = scans.remove(0);
         for (_, other) in scans {
             let why = || format!("only {} devices count; see RANKSHIM_VENDOR", best.name());

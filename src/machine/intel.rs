@@ -8,6 +8,7 @@ use super::mask::{VisibleDevice, leading_integer};
 use super::scan::Scan;
 use super::sysroot::{Sysroot, row_for};
 use crate::base::env::Env;
+use crate::base::sort;
 
 const MASK: &str = "ZE_AFFINITY_MASK";
 const HIERARCHY: &str = "ZE_FLAT_DEVICE_HIERARCHY";
@@ -125,7 +126,7 @@ fn cards(root: &Sysroot) -> Scan {
     };
     let mut cards: Vec<_> =
         root.numbered("sys/class/drm", "renderD").into_iter().filter_map(card).collect();
-    cards.sort_by(|a, b| a.0.id.cmp(&b.0.id));
+    sort::by(&mut cards, |a, b| a.0.id.cmp(&b.0.id));
     let mut scan = Scan::default();
     for (card, minor) in cards {
         let access = match card.id.as_str() {

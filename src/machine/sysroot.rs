@@ -13,7 +13,7 @@ use rustix::io::Errno;
 
 use super::device::Device;
 use crate::base::env::Env;
-use crate::base::{console, text};
+use crate::base::{console, sort, text};
 use crate::probe::cache::{self, Failure};
 use crate::probe::{self};
 
@@ -117,7 +117,7 @@ impl Sysroot {
 
     pub fn sorted_names(&self, folder: impl AsRef<Path>) -> Vec<String> {
         let mut names = self.names(folder);
-        names.sort();
+        sort::by(&mut names, String::cmp);
         names
     }
 

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use super::log::Log;
 use super::ownership::{LogNames, OwnLog, RANK_HEADING};
 use super::{Folder, open_unfollowed};
-use crate::base::env;
+use crate::base::{env, sort};
 
 /// The file in the roster that holds `NAME`.
 const STEM: &str = "stem";
@@ -80,7 +80,7 @@ impl RankLogs {
                 logs.push((rest.split('.').next().and_then(|rank| rank.parse().ok()), file));
             }
         }
-        logs.sort();
+        sort::by(&mut logs, Ord::cmp);
         logs
     }
 }

@@ -11,6 +11,7 @@ use super::condition::{Condition, Fact};
 use super::origin::Origin;
 use super::pattern::Pattern;
 use super::rule::{Actions, Rule, RulesFile};
+use crate::base::sort;
 
 pub const NAME: &str = "rocshmem";
 const TEXT: &str = include_str!("../../rules/rocshmem.toml");
@@ -42,7 +43,7 @@ pub fn file() -> RulesFile {
                 let before_each = value.split('"').step_by(2);
                 let names = before_each.map(|text| text.trim_matches([' ', '=', '{', ',']).into());
                 backend.compiled = names.zip(strings).collect();
-                backend.compiled.sort();
+                sort::by(&mut backend.compiled, Ord::cmp);
             }
             ("test", Some(rule)) => rule.conditions.push(Condition::Globs(Fact::Test, strings)),
             ("backend", Some(rule)) => {

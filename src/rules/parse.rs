@@ -9,6 +9,7 @@ use super::condition::{Condition, Fact};
 use super::entry::{Entry, Source};
 use super::rule::{Actions, Rule, RulesFile};
 use crate::base::error::{Error, Result};
+use crate::base::sort;
 use crate::cli::options::{SPECS, Target};
 
 const FILE_KEYS: &str = "include backend rule";
@@ -83,7 +84,7 @@ impl Entry<'_> {
                 self.error(format_args!("this rule has no action; give it one of: {ACTION_KEYS}"))
             );
         }
-        conditions.sort_by_key(Condition::cost);
+        sort::by_key(&mut conditions, Condition::cost);
         Ok(Rule { origin: self.origin(), conditions, actions, is_built_in: false })
     }
 
@@ -137,7 +138,7 @@ impl Entry<'_> {
                 return Err(entry.unknown_key(&[CONDITION_KEYS]));
             }
         }
-        conditions.sort_by_key(Condition::cost);
+        sort::by_key(&mut conditions, Condition::cost);
         Ok(Condition::Unless(conditions))
     }
 

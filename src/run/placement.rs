@@ -4,7 +4,7 @@ use std::io;
 
 use tempfile::TempDir;
 
-use crate::base::{console, text};
+use crate::base::{console, sort, text};
 use crate::command::Separation;
 use crate::lease::{self, Candidate, Lease, LeaseError, Request};
 use crate::machine::Machine;
@@ -145,7 +145,7 @@ fn request(share: &GpuShare, view: View, with_order_variable: bool) -> Request {
         let suits =
             |at: &usize| share.assigned.contains(at) || share.gpus.arch_at(*at) == share.arch;
         let suitable = positions.iter().filter(|at| suits(at)).count();
-        positions.sort_by_key(|at| !suits(at));
+        sort::by_key(&mut positions, |at| !suits(at));
         positions.truncate(suitable.max(share.count));
     }
     let candidate = |position| Candidate {

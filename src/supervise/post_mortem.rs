@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::output::Tee;
 use crate::base::exit::Exit;
-use crate::base::{colour, text};
+use crate::base::{colour, sort, text};
 use crate::plan::Plan;
 use crate::record::files::Files;
 use crate::record::{self, Verdict, rank_logs};
@@ -68,7 +68,7 @@ pub fn show(
     if verdict.is_pass() || verdict == Verdict::Skipped {
         return None;
     }
-    lives.sort_by_key(|life| failed_at(life).unwrap_or(u64::MAX));
+    sort::by_key(&mut lives, |life| failed_at(life).unwrap_or(u64::MAX));
     let stack = |life| Some(format!("rankshim: {}{}", place(life), read_text(life, CRASH)?));
     let stacks = lives.iter().filter_map(stack).take(MOST_STACKS);
     let first_rank = findings.first_failure.as_ref().and_then(|first| first.rank);

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::base::env::Env;
 use crate::base::error::{Error, MachineFault, Result};
 use crate::base::exit::Exit;
-use crate::base::{console, text};
+use crate::base::{console, sort, text};
 use crate::cli::Format;
 use crate::cli::options::Options;
 use crate::machine::{Device, Gpus, Machine, Variables, Vendor};
@@ -46,7 +46,7 @@ fn rows(gpus: &Gpus) -> Vec<Row<'_>> {
         }
     };
     let mut rows: Vec<_> = gpus.devices.iter().enumerate().map(row).collect();
-    rows.sort_by_key(|row| row.position.unwrap_or(usize::MAX));
+    sort::by_key(&mut rows, |row| row.position.unwrap_or(usize::MAX));
     let denied = gpus.denied.iter();
     rows.extend(denied.map(|d| Row { id: &d.id, reason: Some(d.why.clone()), ..Row::default() }));
     rows

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::ending::{Ending, hint};
 use super::{Findings, Outcome};
 use crate::base::exit::Exit;
-use crate::base::text;
+use crate::base::{sort, text};
 use crate::machine::Machine;
 use crate::plan::{Plan, Test};
 use crate::record::{FirstFailure, Verdict};
@@ -145,7 +145,7 @@ impl<'a> Ranks<'a> {
     fn failures(&self) -> Vec<Own<'a>> {
         let is_failure = |end: &End| end.status != Exit::SUCCESS && !self.is_skip(end);
         let mut failures: Vec<_> = self.own_endings().filter(|(_, end)| is_failure(end)).collect();
-        failures.sort_by_key(|(_, end)| end.at);
+        sort::by_key(&mut failures, |(_, end)| end.at);
         failures
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::sight;
-use crate::base::env;
+use crate::base::{env, sort};
 use crate::command::rank::rank_in;
 use crate::plan::Test;
 use crate::process::table::{self, Process};
@@ -60,7 +60,7 @@ impl<'a> Census<'a> {
             Self { test, roster, lives, members: Vec::new(), our_host: env::host_name() };
         census.add_far_members(patience, pause);
         census.add_our_descendants();
-        census.members.sort_by_key(|one| (!one.is_of_a_rank(), one.rank, one.life()));
+        sort::by_key(&mut census.members, |one| (!one.is_of_a_rank(), one.rank, one.life()));
         census
     }
 

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use super::census::{Census, Member, Reach};
 use crate::base::exit::Exit;
-use crate::base::text;
+use crate::base::{sort, text};
 use crate::roster::{Life, StackLine};
 
 /// Up to this many ranks get a line each, and more are folded into groups.
@@ -159,7 +159,7 @@ fn group<Key: PartialEq, T>(items: impl Iterator<Item = (Key, T)>) -> Vec<(Key, 
             None => groups.push((key, vec![item])),
         }
     }
-    groups.sort_by_key(|(_, items)| std::cmp::Reverse(items.len()));
+    sort::by_key(&mut groups, |(_, items)| std::cmp::Reverse(items.len()));
     groups
 }
 
