@@ -9,7 +9,7 @@ use std::path::Path;
 use std::time::Instant;
 
 pub use file::Matrix;
-use setup::{Prepared, Setup};
+use setup::Setup;
 
 use crate::base::env::Env;
 use crate::base::error::Result;
@@ -21,23 +21,32 @@ use crate::record::{Tally, Verdict};
 use crate::run::{self, IfUnfit};
 use crate::tools::explain::{Action, Explanation};
 
+fn read(path: &Path) -> Result<Matrix> {
+    Matrix::parse(&text::read(path, text::CONFIG_LIMIT_MIB)?, path)
+}
+
 /// Everything that could stop the whole matrix is found here, before any entry runs.
-fn prepare(path: &Path, call: &Invocation, site: &Site) -> Result<Vec<Prepared>> {
-    let matrix = Matrix::parse(&text::read(path, text::CONFIG_LIMIT_MIB)?, path)?;
-    let setup = Setup::new(&matrix, call)?;
+fn set_up<'a>(matrix: &'a Matrix, call: &Invocation, site: &Site) -> Result<Setup<'a>> {
+    let setup = Setup::new(matrix, call)?;
     site.rules(setup.options(), &Env::default())?;
     if let Some(folder) = setup.debug_folder.as_ref().filter(|_| !call.explain)
         && let Err(cause) = std::fs::create_dir_all(folder)
     {
         console::warn(format_args!("cannot create {}: {cause}", folder.display()));
     }
-    matrix.tests.iter().map(|entry| setup.prepare(entry)).collect()
+    // The tests are not kept, since all that we hold makes each watchdog dearer to fork.
+    for entry in &matrix.tests {
+        setup.prepare(entry)?;
+    }
+    Ok(setup)
 }
 
 pub(crate) fn run(path: &Path, call: &Invocation, site: &Site) -> Result<Exit> {
-    let entries = prepare(path, call, site)?;
+    let matrix = read(path)?;
+    let setup = set_up(&matrix, call, site)?;
     let (mut tally, mut failures, mut cancelled) = (Tally::default(), Vec::new(), None);
-    for (number, (test, fault)) in (1..).zip(&entries) {
+    for (number, entry) in (1..).zip(&matrix.tests) {
+        let (test, fault) = &setup.prepare(entry)?;
         let (name, started) = (test.name(), Instant::now());
         let outcome = match fault {
             Some(fault) => run::refuse(test, fault),
@@ -47,7 +56,7 @@ pub(crate) fn run(path: &Path, call: &Invocation, site: &Site) -> Result<Exit> {
         let (verdict, seconds) = (outcome.verdict, started.elapsed().as_secs_f64());
         console::say(format_args!(
             "[{number}/{}] {name}: {verdict} in {seconds:.2}s",
-            entries.len()
+            matrix.tests.len()
         ));
         tally.add(verdict);
         if verdict.is_failure() {
@@ -65,7 +74,10 @@ pub(crate) fn run(path: &Path, call: &Invocation, site: &Site) -> Result<Exit> {
 }
 
 pub(crate) fn explain(path: &Path, call: &Invocation, site: &Site) -> Result<Exit> {
-    let entries = prepare(path, call, site)?;
+    let matrix = read(path)?;
+    let setup = set_up(&matrix, call, site)?;
+    let entries = matrix.tests.iter().map(|entry| setup.prepare(entry));
+    let entries = entries.collect::<Result<Vec<_>>>()?;
     let mut explanations = Vec::new();
     for (test, fault) in &entries {
         let mut shown = Explanation::of(test, site)?;
