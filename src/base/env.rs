@@ -97,7 +97,7 @@ impl Env {
 
 /// Splits `NAME=value`.
 pub fn name_and_value(entry: &[u8]) -> Option<(&OsStr, &OsStr)> {
-    let at = memchr::memchr(b'=', entry).filter(|at| *at > 0)?;
+    let at = entry.iter().position(|byte| *byte == b'=').filter(|at| *at > 0)?;
     Some((OsStr::from_bytes(&entry[..at]), OsStr::from_bytes(&entry[at + 1..])))
 }
 

@@ -11,12 +11,12 @@ pub fn number(word: Word) -> Option<usize> {
 
 /// `A=b`, split at the first `=`.
 pub fn assignment(word: Word<'_>) -> Option<(Word<'_>, Word<'_>)> {
-    let at = memchr::memchr(b'=', word)?;
+    let at = word.iter().position(|byte| *byte == b'=')?;
     Some((&word[..at], &word[at + 1..]))
 }
 
 pub fn base_name(word: Word<'_>) -> Word<'_> {
-    memchr::memrchr(b'/', word).map_or(word, |slash| &word[slash + 1..])
+    word.iter().rposition(|byte| *byte == b'/').map_or(word, |slash| &word[slash + 1..])
 }
 
 pub fn contains(word: Word, part: &str) -> bool {

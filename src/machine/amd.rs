@@ -107,14 +107,13 @@ impl Driver for Amd {
 
 /// The values of these keys among `key decimal` lines; 0 for one that is missing.
 fn values<const N: usize>(text: &str, keys: [&str; N]) -> [u64; N] {
-    let (mut values, mut start) = ([0; N], 0);
-    for end in memchr::memchr_iter(b'\n', text.as_bytes()).chain([text.len()]) {
-        let line = &text[start..end];
-        start = end + 1;
+    let mut values = [0; N];
+    for line in text.as_bytes().split(|byte| *byte == b'\n') {
         let has_key =
-            |key: &&str| line.as_bytes().get(key.len()) == Some(&b' ') && line.starts_with(key);
+            |key: &&str| line.get(key.len()) == Some(&b' ') && line.starts_with(key.as_bytes());
         if let Some(index) = keys.iter().position(has_key) {
-            values[index] = line[keys[index].len() + 1..].parse().unwrap_or(0);
+            let digits = str::from_utf8(&line[keys[index].len() + 1..]).unwrap_or_default();
+            values[index] = digits.parse().unwrap_or(0);
         }
     }
     values
