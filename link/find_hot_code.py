@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
-"""Rewrites hot.ld with the code that an ordinary run and a watcher reach. For x86-64 Linux.
+"""Rewrites hot.ld for the code as it is now. For x86-64 Linux.
 
 It links a binary with a map, puts a breakpoint on every function, and notes which are hit.
 """
 
 import bisect
+import collections
 import ctypes
 import json
 import os
@@ -13,18 +14,72 @@ import signal
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
-TRACEME, CONT, PEEKUSER, POKEUSER, DETACH, SETOPTIONS = 0, 7, 3, 6, 17, 0x4200
-FOLLOW_FORKS_AND_EXECS, EVENT_EXEC, RIP, ALL_CHILDREN = 0x1E, 4, 16 * 8, 0x40000000
-HEAD = """/* Written by find_hot_code.py. Start-up is mostly page faults, so the code that every run
- * reaches lies together. A stale line costs only speed. */
-SECTIONS {
-  .text.hot : {
+SCRIPT = """\
+/* Written by find_hot_code.py. Start-up is mostly page faults, so the code that ordinary runs
+ * reach lies together, and the large constants that it has no use for lie apart. A stale line
+ * costs only speed. */
+SECTIONS {{
+  .text.hot : {{
+{hot_code}  }}
+}} INSERT BEFORE .text;
+
+SECTIONS {{
+  .rodata.cold : {{
+    {unicode_tables}
+    *libc.a:C-ctype.o(.rodata)
+    *libc.a:fpioconst.o(.rodata)
+  }}
+}} INSERT AFTER .rodata;
 """
+# The commonest first: a rocSHMEM test, another project's that prints, a skip, and a watcher.
+CALLS = [
+    ["put_n2_w1_z1", "./quiet"],
+    ["plain", "echo"],
+    ["get_n2_w1_z1", "./quiet"],
+    ["--watch-rank", ".", "path=", "true"],
+]
+# Enough to hold the calls that lead from our own code to `fork`.
+STACK_BYTES = 512
+
+TRACEME, CONT, PEEKUSER, POKEUSER, DETACH, SETOPTIONS = 0, 7, 3, 6, 17, 0x4200
+FOLLOW_FORKS_AND_EXECS, EVENT_EXEC, ALL_CHILDREN = 0x1E, 4, 0x40000000
+RIP, RSP = 16 * 8, 19 * 8
+BREAKPOINT = b"\xcc"
 
 ptrace = ctypes.CDLL(None).ptrace
 ptrace.argtypes, ptrace.restype = [ctypes.c_long] * 4, ctypes.c_long
+
+
+class Section(NamedTuple):
+    address: int
+    size: int
+    file: str
+    name: str
+
+    def pattern(self) -> str:
+        """For the linker script, without the parts of a name that change from build to build."""
+        if member := re.search(r"/(lib\w+\.a)\((.*)\)", self.file):
+            return f"*{member[1]}:{member[2]}({self.name})"
+        crate_hash, back_reference, number = r"Cs[0-9A-Za-z]{8,}_", r"B\w{0,2}?_", r"\.\d+$"
+        return f"*({re.sub(f'({crate_hash}|{back_reference}|{number})+', '*', self.name)})"
+
+
+def read_map(file: Path) -> list[Section]:
+    row = r"^ *(\w+) +\w+ +(?!0 )(\w+) +\d+ +(\S+):\((\.(?:text|rodata)\S*)\)$"
+    rows = re.findall(row, file.read_text(), re.MULTILINE)
+    return sorted(Section(int(at, 16), int(size, 16), *names) for at, size, *names in rows)
+
+
+def section_at(address: int, sections: list[Section]) -> Section:
+    return sections[bisect.bisect(sections, address, key=lambda one: one.address) - 1]
+
+
+def peek(pid: int, addresses: set[int], length: int) -> dict[int, bytes]:
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        return {address: os.pread(memory.fileno(), length, address) for address in addresses}
 
 
 def poke(pid: int, changes: dict[int, bytes]) -> None:
@@ -33,38 +88,70 @@ def poke(pid: int, changes: dict[int, bytes]) -> None:
             os.pwrite(memory.fileno(), byte, address)
 
 
-def functions_hit(command: list[str], starts: list[int]) -> set[int]:
+def calls_under_way(pid: int, code: range) -> set[int]:
+    """Addresses in the innermost functions of a stopped process."""
+    top = ptrace(PEEKUSER, pid, RSP, 0)
+    stack = memoryview(peek(pid, {top}, STACK_BYTES)[top]).cast("Q")
+    return {word for word in [ptrace(PEEKUSER, pid, RIP, 0), *stack] if word in code}
+
+
+def functions_hit(command: list[str], starts: set[int]) -> list[int]:
+    """Those of forked processes come first, as each maps the pages that it runs anew."""
     if (first := os.fork()) == 0:
         ptrace(TRACEME, 0, 0, 0)
         os.execv(command[0], command)
     os.waitpid(first, 0)
     ptrace(SETOPTIONS, first, 0, FOLLOW_FORKS_AND_EXECS)
-    with open(f"/proc/{first}/mem", "rb", buffering=0) as memory:
-        original = {start: os.pread(memory.fileno(), 1, start) for start in starts}
-    poke(first, dict.fromkeys(starts, b"\xcc"))
+    original = peek(first, starts, 1)
+    poke(first, dict.fromkeys(starts, BREAKPOINT))
     ptrace(CONT, first, 0, 0)
-    hit: set[int] = set()
+    in_first: set[int] = set()
+    in_forks: set[int] = set()
     while True:
         pid, status = os.waitpid(-1, ALL_CHILDREN)
         if not os.WIFSTOPPED(status):
             if pid == first:
-                return hit
+                return sorted(in_forks) + sorted(in_first)
             continue
         stop, event = os.WSTOPSIG(status), status >> 16
-        if stop == signal.SIGTRAP and not event:
-            hit.add(address := ptrace(PEEKUSER, pid, RIP, 0) - 1)
+        if stop == signal.SIGSTOP:  # A new process, which lacks the breakpoints hit so far.
+            poke(pid, dict.fromkeys(starts, BREAKPOINT))
+            in_forks |= calls_under_way(pid, range(min(starts), max(starts)))
+        elif stop == signal.SIGTRAP and not event:
+            address = ptrace(PEEKUSER, pid, RIP, 0) - 1
+            (in_first if pid == first else in_forks).add(address)
             poke(pid, {address: original[address]})
             ptrace(POKEUSER, pid, RIP, address)
         passed_on = 0 if stop in (signal.SIGTRAP, signal.SIGSTOP) else stop
         ptrace(DETACH if event == EVENT_EXEC else CONT, pid, 0, passed_on)
 
 
-def pattern(file: str, section: str) -> str:
-    """For the linker script. Hashes change with every build."""
-    if member := re.search(r"/(lib\w+\.a)\((.*)\)", file):
-        return f"*{member[1]}:{member[2]}({section})"
-    name = re.sub(r"17h[0-9a-f]{16}E.*|Cs[0-9A-Za-z]+_|(?<=[a-zA-Z_])B[0-9a-zA-Z]*_", "*", section)
-    return f"*({re.sub(r'[^A-Za-z0-9_.*]', '?', name)})"
+def hot_code(binary: str, sections: list[Section]) -> list[Section]:
+    symbols = subprocess.check_output(["nm", binary], text=True)
+    starts = {int(at, 16) for at in re.findall(r"^(\w+) [tTWi] ", symbols, re.MULTILINE)}
+    subprocess.run([binary, "fill_the_probe_cache", "./quiet"], check=True)
+    hit = []
+    for words in CALLS:
+        # With no earlier log and record, and then with them.
+        hit += functions_hit([binary, *words], starts) + functions_hit([binary, *words], starts)
+    return [section_at(address, sections) for address in hit]
+
+
+def unicode_tables(sections: list[Section]) -> str:
+    """Those of the regex crates have no names, but no other crate has as many constants."""
+    sizes: collections.Counter[str] = collections.Counter()
+    for section in sections:
+        if section.name.startswith(".rodata..Lanon"):
+            sizes[section.pattern()] += section.size
+    return sizes.most_common(1)[0][0]
+
+
+def build(map_file: Path) -> str:
+    """Gives the path of a release binary that has its symbols."""
+    cargo = ["cargo", "rustc", "--release", "--bin=rankshim", "--message-format=json"]
+    flags = ["-Cstrip=none", f"-Clink-arg=-Wl,-Map={map_file}"]
+    messages = subprocess.check_output([*cargo, "--", *flags], cwd=ROOT).splitlines()
+    return next(path for line in messages if (path := json.loads(line).get("executable")))
 
 
 def lay_out_suite() -> None:
@@ -76,33 +163,25 @@ def lay_out_suite() -> None:
     for name, text in machine["files"].items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
-    Path("rocshmem_info").write_text("#!/bin/sh\necho '# USE_RO : ON #'\n")
-    Path("rocshmem_info").chmod(0o755)
-    Path("test").symlink_to("/bin/echo")
+    # The test is slow enough that even a traced watchdog has to wait for it.
+    for name, line in [("rocshmem_info", "echo '# USE_RO : ON #'"), ("quiet", "sleep 0.3")]:
+        Path(name).write_text(f"#!/bin/sh\n{line}\n")
+        Path(name).chmod(0o755)
     os.environ.update(RANKSHIM_SYSROOT=".", RANKSHIM_CACHE_DIR="cache", RANKSHIM_LOCK_DIR=".")
+    os.environ.update(LOG_DIR="logs")
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["-Cstrip=none", f"-Clink-arg=-Wl,-Map={folder}/map"]
-        build = ["cargo", "rustc", "--release", "--bin=rankshim", "--", *flags]
-        subprocess.run(build, cwd=ROOT, check=True)
-        binary = str(next(ROOT.glob("target/*/release/rankshim")))
-        symbols = subprocess.check_output(["nm", binary], text=True)
-        starts = {int(at, 16) for at in re.findall(r"^(\w+) [tTWi] ", symbols, re.MULTILINE)}
         os.chdir(folder)
-        rows = re.findall(r"^ *(\w+) .* (\S+):\((\.text\S*)\)$", Path("map").read_text(), re.M)
-        addresses = [int(row[0], 16) for row in rows]
+        binary = build(Path(folder, "map"))
+        sections = read_map(Path("map"))
         lay_out_suite()
-        tests = [[name, "./test"] for name in ("plain", "put_n2_w1_z1", "get_n2_w1_z1")]
-        patterns: dict[str, None] = {}
-        for words in [["--watch-rank", ".", "path=", "true"], *tests]:
-            subprocess.run([binary, *words], check=False)
-            for address in sorted(functions_hit([binary, *words], list(starts))):
-                _, file, section = rows[bisect.bisect(addresses, address) - 1]
-                patterns[pattern(file, section)] = None
-    lines = "".join(f"    {line}\n" for line in patterns if line != "*(.text)")
-    (ROOT / "link/hot.ld").write_text(f"{HEAD}{lines}  }}\n}} INSERT BEFORE .text;\n")
+        patterns = dict.fromkeys(section.pattern() for section in hot_code(binary, sections))
+    # That one would take all code of the files that keep theirs in one section.
+    lines = "".join(f"    {pattern}\n" for pattern in patterns if pattern != "*(.text)")
+    script = SCRIPT.format(hot_code=lines, unicode_tables=unicode_tables(sections))
+    (ROOT / "link/hot.ld").write_text(script)
 
 
 if __name__ == "__main__":
