@@ -45,14 +45,15 @@ pub struct Invocation {
     pub format: Format,
     pub tests: Option<PathBuf>,
     pub since: Option<Duration>,
+    pub baseline: Option<PathBuf>,
     pub flags: Vec<Flag>,
     pub name: Option<OsString>,
     pub command: Vec<OsString>,
 }
 
 /// The flags that have no variable, for suggestions.
-const TOOL_FLAGS: &str = "name explain format tests since matrix report check-rules devices workers \
-                          resource-spec cmake-module help version";
+const TOOL_FLAGS: &str = "name explain format tests since baseline matrix report check-rules \
+                          devices workers resource-spec cmake-module help version";
 
 pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Invocation> {
     let mut parser = lexopt::Parser::from_args(arguments);
@@ -96,6 +97,7 @@ impl Invocation {
             "explain" => self.explain = true,
             "name" => self.name = Some(parser.value()?),
             "tests" => self.tests = Some(parser.value()?.into()),
+            "baseline" => self.baseline = Some(parser.value()?.into()),
             "since" => {
                 let value = parser.value()?;
                 let since = options::time(&value);
@@ -144,6 +146,7 @@ impl Invocation {
             (self.explain && !runs, "--explain goes with a test, --tests or --matrix"),
             (lists && !takes_list, "--tests goes with --explain, --check-rules or --report"),
             (self.since.is_some() && !is_report, "--since goes with --report"),
+            (self.baseline.is_some() && !is_report, "--baseline goes with --report"),
             (
                 !matches!(self.format, Format::Text | Format::Json) && !is_report,
                 "the formats junit, markdown and trace go with --report",

@@ -46,6 +46,7 @@ fn bad_usage_names_its_cause() {
         ("--max-log=-1M t true", "--max-log: expected a size"),
         ("--devices --workers", "two tools"),
         ("--devices --format junit", "go with --report"),
+        ("--baseline old t true", "--baseline goes with --report"),
         ("--tests names t true", "--tests goes with"),
         (&format!("{} true", "x".repeat(4097)), "over the limit of 4 KiB"),
     ] {

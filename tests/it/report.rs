@@ -1,3 +1,5 @@
+mod nightly;
+
 use serde_json::json;
 
 use crate::support::{PROJECT, Sandbox};

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::TryLockError;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::entry::ReportEntry;
+use super::entry::{Place, ReportEntry};
 use super::{search, titles};
 use crate::base::error::Result;
 use crate::base::text;
@@ -15,23 +15,59 @@ use crate::tools::list;
 
 /// The tests in the order of their names, and how many `--since` left out.
 pub fn tests(folder: &Path, call: &Invocation) -> Result<(Vec<ReportEntry>, usize)> {
-    let mut tests = search::records_under(folder)?;
-    drop_replaced(&mut tests);
+    let mut tests = latest_records(folder, call.baseline.as_deref())?;
     let all = tests.len();
-    if let Some(cutoff) = call.since.and_then(|since| SystemTime::now().checked_sub(since)) {
-        tests.retain(|test| test.record.ended().is_none_or(|ended| ended.0 >= cutoff));
-    }
+    drop_older(&mut tests, call, SystemTime::now());
     let left_out = all - tests.len();
     if let Some(list) = &call.tests {
+        let place = Place::new(folder, folder);
         let missing = missing(&tests, list, call)?.into_iter();
-        tests.extend(missing.map(|record| ReportEntry::new(record, folder.into(), String::new())));
+        tests.extend(missing.map(|record| ReportEntry::new(record, place.clone(), String::new())));
     }
+    put_in_order(&mut tests);
+    Ok((tests, left_out))
+}
+
+/// The tests that those of `report_folder` are compared with, in the order of their names.
+pub fn baseline(
+    folder: &Path,
+    report_folder: &Path,
+    call: &Invocation,
+) -> Result<Vec<ReportEntry>> {
+    let mut tests = latest_records(folder, Some(report_folder))?;
+    if let Some(Moment(its_end)) = ReportEntry::last_end(&tests) {
+        drop_older(&mut tests, call, its_end);
+    }
+    put_in_order(&mut tests);
+    Ok(tests)
+}
+
+/// The other night's folder is left out, if it lies inside this one.
+fn latest_records(folder: &Path, other_night: Option<&Path>) -> Result<Vec<ReportEntry>> {
+    let way_down = other_night.and_then(|other| way_down(folder, other));
+    let mut tests = search::records_under(folder, way_down.map(|way| folder.join(way)))?;
+    drop_replaced(&mut tests);
+    Ok(tests)
+}
+
+fn way_down(outer: &Path, inner: &Path) -> Option<PathBuf> {
+    let (outer, inner) = (outer.canonicalize().ok()?, inner.canonicalize().ok()?);
+    inner.strip_prefix(outer).ok().map(PathBuf::from)
+}
+
+/// Applies `--since`, counting back from `end`.
+fn drop_older(tests: &mut Vec<ReportEntry>, call: &Invocation, end: SystemTime) {
+    if let Some(cutoff) = call.since.and_then(|since| end.checked_sub(since)) {
+        tests.retain(|test| test.record.ended().is_none_or(|ended| ended.0 >= cutoff));
+    }
+}
+
+fn put_in_order(tests: &mut [ReportEntry]) {
     // Entries are large, and this way each is moved once.
     tests.sort_by_cached_key(|ReportEntry { record, place, .. }| {
-        (record.name.clone(), record.rank, place.clone(), record.started)
+        (record.name.clone(), record.rank, place.below_root.clone(), record.started)
     });
-    titles::tell_apart(&mut tests, folder);
-    Ok((tests, left_out))
+    titles::tell_apart(tests);
 }
 
 /// A rerun overwrites one record of its test. It replaces the others too: those of runs that once
@@ -69,12 +105,12 @@ fn replaces_until(test: &ReportEntry) -> Option<Moment> {
 }
 
 /// The same for all records of a test. It is made of file names, which a damaged record has too.
-fn identity(ReportEntry { record, place, stem, .. }: &ReportEntry) -> (std::rc::Rc<Path>, String) {
+fn identity(ReportEntry { record, place, stem, .. }: &ReportEntry) -> PathBuf {
     let stem = match &record.variant {
         Some(variant) => record::variant_stem(&record.name, variant, record.rank),
         None => record::without_copy_number(stem).into(),
     };
-    (place.clone(), stem)
+    place.path.join(stem)
 }
 
 /// Whether its run is still going, and so holds the record's lock.

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
-use super::entry::{ReportEntry, printable};
+use super::entry::{ReportEntry, end_of_log, printable};
 use super::summary::Summary;
 use crate::record::Verdict;
 
@@ -15,7 +15,8 @@ const LOG_LIMIT: u64 = 16 << 10;
 /// The element that tells of a verdict: a `failure` is the test's doing and an `error` is not.
 fn element(verdict: Verdict) -> Option<&'static str> {
     match verdict {
-        Verdict::Passed | Verdict::Flaky => None,
+        Verdict::Passed => None,
+        Verdict::Flaky => Some("flakyFailure"),
         Verdict::Skipped | Verdict::Xfailed => Some("skipped"),
         Verdict::Failed | Verdict::Crashed | Verdict::Timeout | Verdict::Xpassed => Some("failure"),
         _ => Some("error"),
@@ -47,16 +48,23 @@ pub fn write(report: &Summary, out: &mut dyn Write) -> io::Result<()> {
             let suite = xml.create_element("testsuite").with_attributes(borrowed(&of_suite));
             suite
                 .write_inner_content(|xml| {
-                    xml.create_element("properties").write_inner_content(|xml| {
-                        let span = [("name", "span"), ("value", &*report.when())];
-                        xml.create_element("property").with_attributes(span).write_empty().map(drop)
-                    })?;
+                    xml.create_element("properties")
+                        .write_inner_content(|xml| write_properties(report, xml))?;
                     report.tests.iter().try_for_each(|test| write_case(test, xml))
                 })
                 .map(drop)
         },
     )?;
     writeln!(xml.into_inner())
+}
+
+fn write_properties(report: &Summary, xml: &mut Writer<&mut dyn Write>) -> io::Result<()> {
+    let changes = report.comparison().map(|headline| ("changes", headline));
+    for (name, value) in [("span", report.when())].into_iter().chain(changes) {
+        let attributes = [("name", name), ("value", &*value)];
+        xml.create_element("property").with_attributes(attributes).write_empty()?;
+    }
+    Ok(())
 }
 
 fn write_case(test: &ReportEntry, xml: &mut Writer<&mut dyn Write>) -> io::Result<()> {
@@ -68,17 +76,33 @@ fn write_case(test: &ReportEntry, xml: &mut Writer<&mut dyn Write>) -> io::Resul
         ("time", &*time),
     ]);
     let Some(element) = element(record.verdict) else { return case.write_empty().map(drop) };
-    let message = printable(&test.explanation());
+    let (message, kind) = (printable(&test.explanation()), record.verdict.to_string());
+    // GitLab shows an element's text and not its `message`, so the text begins with the reason.
+    let body = match log_end(test) {
+        Some(log) => format!("{message}\n\n{log}"),
+        None => message.clone(),
+    };
+    let body = BytesText::new(&body);
     case.write_inner_content(|xml| {
         let element = xml.create_element(element).with_attribute(("message", &*message));
-        if record.verdict.is_skip() {
-            return element.write_empty().map(drop);
+        match record.verdict {
+            verdict if verdict.is_skip() => element.write_text_content(body),
+            // Surefire's schema gives this element no text of its own.
+            Verdict::Flaky => element.with_attribute(("type", &*kind)).write_inner_content(|xml| {
+                xml.create_element("stackTrace").write_text_content(body).map(drop)
+            }),
+            _ => element.with_attribute(("type", &*kind)).write_text_content(body),
         }
-        let output = test.evidence(LOG_LIMIT).unwrap_or_default();
-        element
-            .with_attribute(("type", &*record.verdict.to_string()))
-            .write_text_content(BytesText::new(&output))
-            .map(drop)
+        .map(drop)
     })
     .map(drop)
+}
+
+/// What the test printed when it last failed.
+fn log_end(test: &ReportEntry) -> Option<String> {
+    match test.record.verdict {
+        Verdict::Flaky => end_of_log(&test.failed_log()?, LOG_LIMIT),
+        verdict if verdict.is_skip() => None,
+        _ => test.evidence(LOG_LIMIT),
+    }
 }

@@ -2,19 +2,23 @@
 
 use std::io::{self, Write};
 
+use super::sections;
 use super::summary::Summary;
 use crate::base::text;
-use crate::record::Verdict;
 
 /// These keep a night on which everything failed within the 1 MiB that GitHub shows.
-const MOST_ROWS: usize = 200;
+const MOST_ROWS: usize = 100;
 const LONGEST_CELL: usize = 300;
 const MOST_LOGS: usize = 20;
 const LOG_LIMIT: u64 = 2 << 10;
 
 pub fn write(report: &Summary, out: &mut dyn Write) -> io::Result<()> {
-    writeln!(out, "## {}\n\n{}", report.counts, report.when())?;
-    for section in report.sections() {
+    match report.comparison() {
+        Some(comparison) => writeln!(out, "## {comparison}\n\n{}", report.counts)?,
+        None => writeln!(out, "## {}", report.counts)?,
+    }
+    writeln!(out, "\n{}", report.when())?;
+    for section in sections::of(report) {
         writeln!(
             out,
             "\n### {}\n\n| {} |\n|---|---|---|",
@@ -25,10 +29,13 @@ pub fn write(report: &Summary, out: &mut dyn Write) -> io::Result<()> {
             writeln!(out, "| {} |", text::join(row.iter().map(|cell| escape(cell)), " | "))?;
         }
         if section.rows.len() > MOST_ROWS {
-            writeln!(out, "\nAnd {} more.", section.rows.len() - MOST_ROWS)?;
+            writeln!(out, "\nAnd {} more rows.", section.rows.len() - MOST_ROWS)?;
         }
     }
-    let failures = report.tests_with(Verdict::is_failure);
+    // One log for each cause comes before a second for any.
+    let groups = report.failures_by_cause();
+    let nth_of_each = |n: usize| groups.iter().filter_map(move |group| group.tests.get(n));
+    let failures = (0..MOST_LOGS).flat_map(nth_of_each);
     let logs = failures.filter_map(|test| Some((test, test.evidence(LOG_LIMIT)?)));
     for (test, log) in logs.take(MOST_LOGS) {
         let longest_run = log.split(|c| c != '`').map(str::len).max().unwrap_or(0);

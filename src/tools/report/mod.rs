@@ -1,11 +1,16 @@
 //! `--report DIR`: what a run really did, from its records.
 
+mod causes;
+mod changes;
 mod entry;
 mod gather;
+mod json;
 mod junit;
 mod markdown;
+mod pairing;
 mod plain;
 mod search;
+mod sections;
 mod summary;
 mod titles;
 mod trace;
@@ -16,21 +21,25 @@ use crate::base::console;
 use crate::base::error::Result;
 use crate::base::exit::Exit;
 use crate::cli::{Format, Invocation};
-use crate::record::Tally;
-use summary::{Span, Summary};
+use summary::Summary;
 
 pub fn print(folder: &Path, call: &Invocation) -> Result<Exit> {
+    // Freeing each record would only delay the exit.
     let (tests, left_out) = gather::tests(folder, call)?;
-    let records = || tests.iter().map(|test| &test.record);
-    let mut counts = Tally::default();
-    records().for_each(|record| counts.add(record.verdict));
-    let from = records().filter_map(|record| record.started).min();
-    let to = records().filter_map(|record| record.ended()).max();
-    let span = from.zip(to).map(|(from, to)| Span { from, to });
-    let report = Summary { counts, span, left_out, tests };
+    let mut report = Summary::of(tests.leak(), left_out);
+    if let Some(baseline) = &call.baseline {
+        match gather::baseline(baseline, folder, call) {
+            Ok(earlier) => report.compare_with(earlier.leak()),
+            // A first night has no baseline, and its tests still need their report.
+            Err(cause) => {
+                console::warn(format_args!("no baseline to compare with: {cause}"));
+                report.lacks_baseline = true;
+            }
+        }
+    }
     console::output(|out| match call.format {
         Format::Text => plain::write(&report, out),
-        Format::Json => console::json_line(out, &report),
+        Format::Json => json::write(&report, out),
         Format::Junit => junit::write(&report, out),
         Format::Markdown => markdown::write(&report, out),
         Format::Trace => trace::write(&report, out),

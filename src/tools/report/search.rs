@@ -1,17 +1,16 @@
 //! Finding and reading the records under a folder, at any depth and through no link.
 
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-use std::rc::Rc;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, StatVfsMountFlags, openat};
 use rustix::io::Errno;
 
-use super::entry::ReportEntry;
+use super::entry::{Place, ReportEntry};
 use crate::base::console;
 use crate::base::error::{Error, Result};
 use crate::record::{self, Folder, Moment, Record, Verdict};
@@ -20,16 +19,19 @@ use crate::record::{self, Folder, Moment, Record, Verdict};
 const FIRST_READ: usize = 64 << 10;
 const UNFOLLOWED: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 
-struct Search {
+struct Search<'a> {
+    root: &'a Path,
+    left_out: Option<PathBuf>,
     found: Vec<ReportEntry>,
     buffer: Vec<u8>,
 }
 
-pub fn records_under(root: &Path) -> Result<Vec<ReportEntry>> {
-    let mut search = Search { found: Vec::new(), buffer: vec![0; FIRST_READ] };
+/// `left_out` is a folder below `root` that is not to be entered.
+pub fn records_under(root: &Path, left_out: Option<PathBuf>) -> Result<Vec<ReportEntry>> {
+    let mut search = Search { root, left_out, found: Vec::new(), buffer: vec![0; FIRST_READ] };
     // The user named this folder, so it may be a link.
     let opened = rustix::fs::open(root, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
-    let listed = opened.and_then(|folder| search.list(folder, root.into()));
+    let listed = opened.and_then(|folder| search.list(folder, root));
     listed.map_err(|cause| Error::io("read the folder", root, cause.into()))?;
     if root.ends_with(record::DEFAULT_FOLDER) {
         search.enter_spares_of(root);
@@ -37,41 +39,49 @@ pub fn records_under(root: &Path) -> Result<Vec<ReportEntry>> {
     Ok(search.found)
 }
 
-impl Search {
-    fn list(&mut self, folder: OwnedFd, path: Rc<Path>) -> rustix::io::Result<()> {
+impl Search<'_> {
+    fn list(&mut self, folder: OwnedFd, path: &Path) -> rustix::io::Result<()> {
         let mut folder = Dir::new(folder)?;
-        let mut has_records = false;
+        let mut stems = Vec::new();
         while let Some(item) = folder.read().transpose()? {
-            let name = item.file_name();
-            if let Some(stem) = name.to_bytes().strip_suffix(record::SUFFIX.as_bytes()) {
-                let record = self.read(folder.fd()?, name, &path);
-                let stem = String::from_utf8_lossy(stem).into_owned();
-                let file = || path.join(OsStr::from_bytes(name.to_bytes()));
-                let record = record.unwrap_or_else(|cause| damaged(&file(), &stem, &cause));
-                self.found.push(ReportEntry::new(record, path.clone(), stem));
-                has_records = true;
-            }
+            let name = item.file_name().to_bytes();
+            stems.extend(name.strip_suffix(record::SUFFIX.as_bytes()).map(Vec::from));
             let may_be_folder = matches!(item.file_type(), FileType::Directory | FileType::Unknown);
-            if may_be_folder && name != c"." && name != c".." {
-                let name = OsStr::from_bytes(name.to_bytes());
+            if may_be_folder && name != b"." && name != b".." {
+                let name = OsStr::from_bytes(name);
                 self.enter(folder.fd()?, name.as_ref(), &path.join(name));
             }
         }
-        if has_records && is_out_of_inodes(folder.fd()?) {
+        // Records then lie in memory much as they are listed. In a folder's own order, each pass
+        // over a great many would miss the processor's caches.
+        stems.sort_unstable();
+        self.found.reserve(stems.len());
+        let place = Place::new(path, self.root);
+        for stem in &stems {
+            let name = [stem, record::SUFFIX.as_bytes()].concat();
+            let (name, stem) = (OsStr::from_bytes(&name), String::from_utf8_lossy(stem));
+            let record = self.read(folder.fd()?, name, path);
+            let record = record.unwrap_or_else(|cause| damaged(&path.join(name), &stem, &cause));
+            self.found.push(ReportEntry::new(record, place.clone(), stem.into()));
+        }
+        if !stems.is_empty() && is_out_of_inodes(folder.fd()?) {
             let cause = "its disk has no room for another file, so records may be missing";
-            self.add_damaged_folder(&path, &Error::in_file(&path, cause));
+            self.add_damaged_folder(path, &Error::in_file(path, cause));
         }
         Ok(())
     }
 
     fn add_damaged_folder(&mut self, path: &Path, cause: &Error) {
         let record = damaged(path, &path.to_string_lossy(), cause);
-        self.found.push(ReportEntry::new(record, path.into(), String::new()));
+        self.found.push(ReportEntry::new(record, Place::new(path, self.root), String::new()));
     }
 
     fn enter(&mut self, parent: BorrowedFd, name: &Path, path: &Path) {
+        if self.left_out.as_deref() == Some(path) {
+            return;
+        }
         let opened = openat(parent, name, OFlags::DIRECTORY | UNFOLLOWED, Mode::empty());
-        let cause = match opened.and_then(|folder| self.list(folder, path.into())) {
+        let cause = match opened.and_then(|folder| self.list(folder, path)) {
             Ok(()) | Err(Errno::NOTDIR | Errno::LOOP | Errno::NOENT) => return,
             Err(cause) => Error::io("read the folder", path, cause.into()),
         };
@@ -95,8 +105,8 @@ impl Search {
         }
     }
 
-    fn read(&mut self, folder: BorrowedFd, name: &CStr, folder_path: &Path) -> Result<Record> {
-        let path = || folder_path.join(OsStr::from_bytes(name.to_bytes()));
+    fn read(&mut self, folder: BorrowedFd, name: &OsStr, folder_path: &Path) -> Result<Record> {
+        let path = || folder_path.join(name);
         let fault = |cause: &str| Err(Error::in_file(&path(), cause));
         let file = match openat(folder, name, UNFOLLOWED, Mode::empty()) {
             Err(Errno::LOOP) => return fault("it is a link, which a report does not follow"),

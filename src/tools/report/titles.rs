@@ -10,11 +10,11 @@ use crate::base::text;
 const LONGEST_WHOLE_COMMAND: usize = 80;
 
 /// `tests` are sorted by name and rank.
-pub fn tell_apart(tests: &mut [ReportEntry], root: &Path) {
+pub fn tell_apart(tests: &mut [ReportEntry]) {
     let groups = tests.chunk_by_mut(|a, b| a.title == b.title).filter(|group| group.len() > 1);
     for namesakes in groups {
         let mut notes = vec![Vec::new(); namesakes.len()];
-        for aspect in aspects(namesakes, root) {
+        for aspect in aspects(namesakes) {
             let distinct_before = notes.iter().collect::<HashSet<_>>().len();
             if notes.iter().zip(&aspect).collect::<HashSet<_>>().len() > distinct_before {
                 notes.iter_mut().zip(aspect).for_each(|(notes, note)| notes.extend(note));
@@ -28,7 +28,7 @@ pub fn tell_apart(tests: &mut [ReportEntry], root: &Path) {
 }
 
 /// The ways in which the tests may differ, the most telling first, with a note for each test.
-fn aspects(tests: &[ReportEntry], root: &Path) -> [Vec<Option<String>>; 6] {
+fn aspects(tests: &[ReportEntry]) -> [Vec<Option<String>>; 6] {
     let of_each = |note: &dyn Fn(&ReportEntry) -> Option<String>| tests.iter().map(note).collect();
     // Runs under one given name are of one test, whatever their commands.
     let has_unnamed = tests.iter().any(|test| test.record.variant.is_some());
@@ -36,7 +36,7 @@ fn aspects(tests: &[ReportEntry], root: &Path) -> [Vec<Option<String>>; 6] {
         of_each(&|test| if has_unnamed { note(test) } else { None })
     };
     let place = |test: &ReportEntry| {
-        let place = test.place.strip_prefix(root).unwrap_or(&test.place);
+        let place = &*test.place.below_root;
         let place = if place.as_os_str().is_empty() { Path::new(".") } else { place };
         Some(format!("in {}", place.display()))
     };

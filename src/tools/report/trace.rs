@@ -7,8 +7,8 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 
+use super::json;
 use super::summary::Summary;
-use crate::base::console;
 use crate::record::Verdict;
 
 /// Slices on one row must not overlap, so tests that shared a GPU get further rows, its lanes. A
@@ -73,7 +73,7 @@ impl Lanes {
 pub fn write(report: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let origin = report.span.as_ref().map_or(SystemTime::UNIX_EPOCH, |span| span.from.0);
     let mut ran: Vec<_> = report.tests.iter().filter(|test| test.record.attempts > 0).collect();
-    ran.sort_by_key(|test| test.record.started);
+    ran.sort_by_cached_key(|test| test.record.started);
     // An idle GPU has an empty row.
     let highest = ran.iter().flat_map(|test| &test.record.gpus).filter(|gpu| **gpu < NO_GPU).max();
     let numbers = 0..highest.map_or(0, |gpu| gpu + 1);
@@ -110,5 +110,7 @@ pub fn write(report: &Summary, out: &mut dyn Write) -> io::Result<()> {
         events.push(label(row, "thread_sort_index", Label::SortIndex(order)));
     }
     events.push(label(None, "process_name", Label::Name(report.when())));
-    console::json_line(out, &BTreeMap::from([("traceEvents", events)]))
+    write!(out, r#"{{"traceEvents":"#)?;
+    json::write_list(events, out)?;
+    writeln!(out, "}}")
 }
