@@ -5,8 +5,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rankshim::base::duration;
 use rankshim::base::env::Env;
+use rankshim::base::{colour, duration};
 use rankshim::command::Command;
 use rankshim::machine::Machine;
 use rankshim::rules::pattern::{Matcher, required_opening};
@@ -17,7 +17,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((parser, bytes)) = data.split_first() else { return };
     let (text, path) = (&*String::from_utf8_lossy(bytes), Path::new("input"));
     let (first, second) = text.split_once('\n').unwrap_or((text, ""));
-    match parser % 10 {
+    match parser % 13 {
         0 => command_line(bytes),
         1 => drop(rules::parse(text, path)),
         2 => drop(Matrix::parse(text, path)),
@@ -32,6 +32,12 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             assert!(second.contains(required_opening(first)));
         }
         9 => masks(first, second),
+        10 => colours(bytes),
+        11 => shell_string(bytes),
+        12 => {
+            let limit = rankshim::log_limit(OsStr::from_bytes(bytes));
+            assert!(!matches!(limit, Ok(Some(..1024))));
+        }
         _ => {}
     }
 });
@@ -49,6 +55,22 @@ fn command_line(bytes: &[u8]) {
     command.argv_forwarding(&[("A", "b")].into(), &env);
     command.complaint(bytes, 127);
     command.implied_name();
+}
+
+/// Output is stripped in pieces that end between lines, so no code may reach across one.
+fn colours(bytes: &[u8]) {
+    let by_line: Vec<_> = bytes.split(|byte| *byte == b'\n').map(colour::strip).collect();
+    assert_eq!(*colour::strip(bytes), by_line.join(&b'\n'));
+}
+
+/// The string of `sh -c`, and after each NUL one of its arguments.
+fn shell_string(bytes: &[u8]) {
+    let words = [&b"sh"[..], b"-c"].into_iter().chain(bytes.split(|byte| *byte == 0));
+    let mut env = Env::default();
+    env.set("N", "4 a");
+    let command = Command::read(words.map(|word| OsStr::from_bytes(word).into()).collect(), &env);
+    command.job_of_several();
+    command.obstacle_to_watching(&env);
 }
 
 /// On the machine that `RANKSHIM_SYSROOT` names.

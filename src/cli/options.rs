@@ -209,7 +209,7 @@ fn path(value: &OsStr) -> Result<PathBuf, &'static str> {
 }
 
 /// A size in bytes, whose units are powers of 1024 however they are spelt. 0 is no limit.
-fn log_limit(value: &OsStr) -> Result<Option<u64>, &'static str> {
+pub fn log_limit(value: &OsStr) -> Result<Option<u64>, &'static str> {
     const EXPECTED: &str = "a size of at least 1K, such as 500K, 8M or 2G, or 0 for no limit";
     let text = value.to_str().ok_or(EXPECTED)?.trim();
     let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
@@ -222,7 +222,8 @@ fn log_limit(value: &OsStr) -> Result<Option<u64>, &'static str> {
         _ => return Err(EXPECTED),
     };
     match parse::<f64>(number.as_ref(), EXPECTED)? * unit as f64 {
-        0.0 => Ok(None),
+        // A size that is only too small to tell from 0 must not lift the limit.
+        0.0 if !number.contains(|c| matches!(c, '1'..='9')) => Ok(None),
         bytes @ 1024.0.. => Ok(Some(bytes as u64)),
         _ => Err(EXPECTED),
     }

@@ -8,6 +8,9 @@ pub const UNKNOWN: u8 = 0;
 
 const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "ksh"];
 const DEEPEST_SUBSTITUTION: usize = 8;
+/// Each variable costs a search of the whole string. Past these limits their values are unknown.
+const MOST_VARIABLES: usize = 256;
+const MOST_EXPANDED_BYTES: usize = 256 << 10;
 
 pub fn is_shell(word: Word) -> bool {
     SHELLS.iter().any(|name| name.as_bytes() == base_name(word))
@@ -44,7 +47,15 @@ pub struct Script {
 
 impl Script {
     pub fn read(text: Word, arguments: &[Word], env: &Env) -> Self {
-        let mut reader = Reader { text, rest: text, arguments, env, script: Self::default() };
+        let mut reader = Reader {
+            text,
+            rest: text,
+            arguments,
+            env,
+            script: Self::default(),
+            variables: 0,
+            expanded_bytes: 0,
+        };
         reader.commands(None, 0);
         reader.script
     }
@@ -56,6 +67,9 @@ struct Reader<'a> {
     arguments: &'a [Word<'a>],
     env: &'a Env,
     script: Script,
+    /// How many have been met, and the length of their values.
+    variables: usize,
+    expanded_bytes: usize,
 }
 
 /// The simple command being read.
@@ -155,7 +169,11 @@ impl<'a> Reader<'a> {
     /// Reads what means the same inside double quotes and outside them.
     fn piece(&mut self, byte: u8, is_quoted: bool, words: &mut Words, depth: usize) {
         match byte {
-            b'\\' => words.add(self.next().filter(|byte| *byte != b'\n').as_slice()),
+            b'\\' => match self.next() {
+                Some(b'\n') => {}
+                Some(next) if !is_quoted || b"$`\"\\".contains(&next) => words.add(&[next]),
+                next => words.add(&[b"\\", next.as_slice()].concat()),
+            },
             b'`' => self.substitution(b'`', words, depth),
             b'$' if self.rest.starts_with(b"((") => {
                 self.take_while(|byte| byte != b')');
@@ -172,6 +190,8 @@ impl<'a> Reader<'a> {
         if depth < DEEPEST_SUBSTITUTION {
             self.commands(Some(closer), depth + 1);
         } else {
+            // What is left unread may start a job.
+            self.script.commands.push(vec![vec![UNKNOWN]]);
             self.script.is_irregular = true;
         }
         words.add(&[UNKNOWN]);
@@ -187,12 +207,23 @@ impl<'a> Reader<'a> {
         } else {
             self.take_while(is_of_name)
         };
-        for (index, value) in self.values(name).unwrap_or(vec![vec![UNKNOWN]]).iter().enumerate() {
+        let values = self.values_within_limits(name).unwrap_or(vec![vec![UNKNOWN]]);
+        for (index, value) in values.iter().enumerate() {
             if index > 0 {
                 words.end_word();
             }
             if is_quoted { words.add(value) } else { words.add_split(value) }
         }
+    }
+
+    fn values_within_limits(&mut self, name: Word) -> Option<Vec<Vec<u8>>> {
+        self.variables += 1;
+        if self.variables > MOST_VARIABLES || self.expanded_bytes > MOST_EXPANDED_BYTES {
+            return None;
+        }
+        let values = self.values(name)?;
+        self.expanded_bytes += values.iter().map(|value| value.len() + 1).sum::<usize>();
+        (self.expanded_bytes <= MOST_EXPANDED_BYTES).then_some(values)
     }
 
     /// What `$name` gives, unless the script could have changed it.

@@ -6,12 +6,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
-use serde::Serialize;
 use tempfile::TempDir;
 
+use super::lines::append;
 use super::notes::{Life, Note, Place};
 use super::requests::{self, Request, Requests};
-use crate::base::console;
 
 const NOTES: &str = "notes";
 /// An empty file that says a rank has ended, so that another's watcher need not read every note.
@@ -120,10 +119,6 @@ impl Entry {
         let count = |kind| files_in(&self.folder, kind).count();
         count(ENDED) >= size && count(ENDED) >= count(NOTES)
     }
-}
-
-fn append(mut file: File, message: &impl Serialize) -> io::Result<()> {
-    console::json_line(&mut file, message)
 }
 
 fn files_in(folder: &Path, kind: &str) -> impl Iterator<Item = PathBuf> {

@@ -7,6 +7,7 @@
 mod brief;
 mod folder;
 pub mod keepers;
+mod lines;
 mod notes;
 mod requests;
 pub mod shim;

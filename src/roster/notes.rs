@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::lines;
 use super::requests::Answer;
 use crate::base::exit::Exit;
 use crate::record::FirstFailure;
@@ -26,6 +27,18 @@ pub enum Note {
     KeeperStays,
     /// Nothing of the rank is left for its keeper to end.
     KeeperLeft,
+}
+
+impl Note {
+    /// rankshim dies of a rank's signal, and a number that is no signal could leave it with code 0.
+    fn is_possible(&self) -> bool {
+        match self {
+            Self::Ended(End { status: Exit::Signal(signal), .. }) => {
+                (1..=libc::SIGRTMAX()).contains(signal)
+            }
+            _ => true,
+        }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -94,11 +107,14 @@ impl Life {
         }
     }
 
-    /// A line that is cut short or damaged counts as unwritten.
     pub(super) fn read(file: PathBuf) -> Option<Self> {
-        let notes = std::fs::read(&file).ok()?;
-        let lines = notes.split(|byte| *byte == b'\n');
-        let mut notes = lines.filter_map(|line| serde_json::from_slice(line).ok());
+        let (text, _) = lines::read(&file).ok()?;
+        Self::from_notes(&text, file)
+    }
+
+    /// `None` unless they begin with the rank's start.
+    pub fn from_notes(text: &[u8], file: PathBuf) -> Option<Self> {
+        let mut notes = lines::messages(text).filter(Note::is_possible);
         let Some(Note::Started(place)) = notes.next() else { return None };
         let mut life = Self::new(place, file);
         let mut keeper_stays = false;

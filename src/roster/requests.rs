@@ -1,14 +1,15 @@
 //! What the watchdog asks of the far ranks' keepers, and what they answer.
 //!
-//! Requests are the lines of one file, and a request's number is that of its line. No host is told
+//! Requests are the lines of one file, and are numbered in that order. No host is told
 //! of another's writes, so keepers look at the file again and again. They answer in their notes.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
+
+use super::lines;
 
 /// It is there from the start, since NFS remembers for a while that a file was missing.
 pub(super) const FILE: &str = "requests";
@@ -78,12 +79,8 @@ pub struct Requests {
 }
 
 impl Requests {
-    /// The file is opened anew each time, since only that makes NFS ask its server.
     pub(super) fn read(folder: &Path) -> io::Result<Self> {
-        let (mut file, mut bytes) = (File::open(folder.join(FILE))?, Vec::new());
-        file.read_to_end(&mut bytes)?;
-        let lines = bytes.split(|byte| *byte == b'\n');
-        let all = lines.map_while(|line| serde_json::from_slice(line).ok()).collect();
-        Ok(Self { all, touched: file.metadata()?.modified()? })
+        let (text, touched) = lines::read(&folder.join(FILE))?;
+        Ok(Self { all: lines::messages(&text).collect(), touched })
     }
 }

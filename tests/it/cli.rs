@@ -1,3 +1,5 @@
+mod bad_input;
+
 use std::os::unix::ffi::OsStrExt;
 
 use crate::support::{Sandbox, finish};

@@ -1,5 +1,7 @@
 //! Seeded random inputs against what must always hold.
 
+mod parsers;
+
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;

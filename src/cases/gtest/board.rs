@@ -18,8 +18,8 @@ pub struct Rank {
     round: u32,
     pub suite: Option<Suite>,
     pub inside: Option<TrialId>,
-    /// Made outside any case, since the present suite or round began.
-    stray_remarks: Vec<Remark>,
+    /// The last that it made outside any case, since the present suite or round began.
+    stray_remark: Option<Remark>,
     pub has_begun: bool,
     pub has_finished: bool,
     pub has_failed: bool,
@@ -72,7 +72,7 @@ impl Board {
                     round: 0,
                     suite: None,
                     inside: None,
-                    stray_remarks: Vec::new(),
+                    stray_remark: None,
                     has_begun: false,
                     has_finished: false,
                     has_failed: false,
@@ -113,7 +113,7 @@ impl Board {
             Event::RoundStart => (rank.round, rank.has_finished) = (rank.round + 1, false),
             Event::SuiteStart(name) => {
                 rank.suite = Some(Suite { name, ..Suite::default() });
-                rank.stray_remarks.clear();
+                rank.stray_remark = None;
             }
             Event::CaseStart(name) => self.start_case(at, &name),
             Event::Remark(remark) => self.remark(at, remark),
@@ -121,7 +121,7 @@ impl Board {
             Event::SuiteEnd { passed } => self.end_suite(at, passed),
             Event::RoundEnd { passed } => {
                 rank.has_failed |= !passed;
-                self.settle_stray_remarks(at, passed);
+                self.settle_stray_remark(at, passed);
             }
             Event::ProgramEnd => rank.has_finished = true,
         }
@@ -147,9 +147,9 @@ impl Board {
             if let Some(suite) = rank.suite.as_mut().filter(|_| is_failure) {
                 suite.set_up_failed = true;
             }
-            rank.stray_remarks.push(remark);
+            rank.stray_remark = Some(remark);
             if is_failure {
-                self.settle_stray_remarks(at, false);
+                self.settle_stray_remark(at, false);
             }
             return;
         };
@@ -191,8 +191,8 @@ impl Board {
         let rank = &mut self.ranks[at];
         let Some(suite) = rank.suite.take() else { return };
         let has_other_cause =
-            suite.has_failed_case || suite.set_up_failed || !rank.stray_remarks.is_empty();
-        self.settle_stray_remarks(at, passed);
+            suite.has_failed_case || suite.set_up_failed || rank.stray_remark.is_some();
+        self.settle_stray_remark(at, passed);
         let state = match suite.in_doubt[..] {
             _ if passed => State::Skipped,
             [_] if !has_other_cause => State::Failed,
@@ -218,11 +218,13 @@ impl Board {
         }
     }
 
-    /// In a suite or round that `passed` they were skips, and otherwise they fail the run.
-    fn settle_stray_remarks(&mut self, at: usize, passed: bool) {
-        let label = self.label(&self.ranks[at]);
-        let remarks = std::mem::take(&mut self.ranks[at].stray_remarks);
-        let blame = |remark| Outcome::failed(format!("outside any case, {label}{remark}"));
-        self.troubles.extend(remarks.last().filter(|_| !passed).map(blame));
+    /// In a suite or round that `passed` it was a skip, and otherwise it fails the run.
+    fn settle_stray_remark(&mut self, at: usize, passed: bool) {
+        let remark = self.ranks[at].stray_remark.take();
+        // Only the first trouble is told, and a set-up that fails in a loop may make millions.
+        if let Some(remark) = remark.filter(|_| !passed && self.troubles.is_empty()) {
+            let label = self.label(&self.ranks[at]);
+            self.troubles.push(Outcome::failed(format!("outside any case, {label}{remark}")));
+        }
     }
 }

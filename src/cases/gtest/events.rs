@@ -1,16 +1,19 @@
 //! The lines that GoogleTest streams, read as they arrive in a rank's file.
 
-use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::base::text;
+use crate::record::open_unfollowed;
 
 /// One read takes no more, so that the ranks are followed side by side.
 const CHUNK: u64 = 64 << 10;
+/// The rest of a longer line is dropped. It can only be a message's, which is cut shorter still.
+const LONGEST_LINE: usize = 64 << 10;
 const LONGEST_MESSAGE: usize = 4000;
 
+#[derive(Debug, PartialEq)]
 pub enum Event {
     /// Under `--gtest_repeat` there are several.
     RoundStart,
@@ -32,7 +35,7 @@ pub enum Event {
 }
 
 /// A failed assertion or a skip; the stream does not say which.
-#[derive(Clone)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Remark {
     /// `file:line`, or empty.
     pub place: String,
@@ -71,26 +74,44 @@ impl std::fmt::Display for Remark {
 pub struct EventFile {
     path: PathBuf,
     read_to: u64,
-    unfinished: Vec<u8>,
+    stream: EventStream,
 }
 
 impl EventFile {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, read_to: 0, unfinished: Vec::new() }
+        Self { path, read_to: 0, stream: EventStream::default() }
     }
 
     /// The next events. `None` if nothing more has been written.
     pub fn read(&mut self) -> Option<Vec<Event>> {
         // Opened anew each time, since only that makes NFS look for more.
-        let mut file = File::open(&self.path).ok()?;
+        let mut file = open_unfollowed(&self.path, false).ok()?;
         file.seek(SeekFrom::Start(self.read_to)).ok()?;
-        let length = file.take(CHUNK).read_to_end(&mut self.unfinished).ok().filter(|n| *n > 0)?;
-        self.read_to += length as u64;
-        let whole = memchr::memrchr(b'\n', &self.unfinished).map_or(0, |newline| newline + 1);
-        let events =
-            String::from_utf8_lossy(&self.unfinished[..whole]).lines().filter_map(parse).collect();
-        self.unfinished.drain(..whole);
-        Some(events)
+        let mut bytes = Vec::new();
+        self.read_to += file.take(CHUNK).read_to_end(&mut bytes).ok().filter(|n| *n > 0)? as u64;
+        Some(self.stream.feed(&bytes))
+    }
+}
+
+#[derive(Default)]
+pub struct EventStream {
+    unfinished_line: Vec<u8>,
+}
+
+impl EventStream {
+    /// The events whose lines `bytes` completes. Any other line is passed over.
+    pub fn feed(&mut self, bytes: &[u8]) -> Vec<Event> {
+        let (line, mut events) = (&mut self.unfinished_line, Vec::new());
+        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+            let (text, ends_line) =
+                piece.strip_suffix(b"\n").map_or((piece, false), |it| (it, true));
+            line.extend(&text[..text.len().min(LONGEST_LINE - line.len())]);
+            if ends_line {
+                events.extend(parse(&String::from_utf8_lossy(line)));
+                line.clear();
+            }
+        }
+        events
     }
 }
 

@@ -4,8 +4,8 @@
 //! streams. Only if cases are left over, or rules may skip some, is the program asked for its list.
 
 mod aftermath;
-mod board;
-mod events;
+pub mod board;
+pub mod events;
 mod follow;
 mod ledger;
 mod listing;
@@ -30,7 +30,7 @@ use crate::verdict::{Judge, Outcome};
 
 const MOST_BARREN_LAUNCHES: u32 = 6;
 
-pub fn run(test: &Test, site: &Site) -> Outcome {
+pub(crate) fn run(test: &Test, site: &Site) -> Outcome {
     if test.command.is_listing() {
         return run::only_test(test, site);
     }
