@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use super::lines::append;
 use super::notes::{Life, Note, Place};
 use super::requests::{self, Request, Requests};
+use crate::base::sort;
 
 const NOTES: &str = "notes";
 /// An empty file that says a rank has ended, so that another's watcher need not read every note.
@@ -66,7 +67,7 @@ impl Roster {
     /// The ranks that have started, in order.
     pub fn lives(&self) -> Vec<Life> {
         let mut lives: Vec<_> = files_in(self.path(), NOTES).filter_map(Life::read).collect();
-        lives.sort_by_key(|life| life.place.rank);
+        sort::by_key(&mut lives, |life| life.place.rank);
         lives
     }
 }

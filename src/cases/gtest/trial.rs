@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::events::Remark;
-use crate::base::text;
+use crate::base::{sort, text};
 use crate::record::FirstFailure;
 use crate::verdict::Outcome;
 
@@ -119,7 +119,7 @@ impl Trial {
             _ => None,
         };
         let mut parts: Vec<_> = self.parts.values().collect();
-        parts.sort_by_key(|part| part.rank);
+        sort::by_key(&mut parts, |part| part.rank);
         let breakdown = self.breakdown.iter().map(|(outcome, _)| outcome.clone());
         breakdown.chain(parts.into_iter().filter_map(of_part)).collect()
     }

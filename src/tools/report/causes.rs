@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use super::entry::ReportEntry;
-use crate::base::text;
+use crate::base::{sort, text};
 use crate::record::{self, Verdict};
 
 pub struct Group<'a> {
@@ -23,7 +23,7 @@ pub fn group(tests: Vec<(Verdict, String, &ReportEntry)>) -> Vec<Group<'_>> {
         }
         groups[position].tests.push(test);
     }
-    groups.sort_by_cached_key(|group| Reverse(group.tests.len()));
+    sort::by_key(&mut groups, |group| Reverse(group.tests.len()));
     groups
 }
 

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use super::entry::{Place, ReportEntry};
 use super::{search, titles};
 use crate::base::error::Result;
-use crate::base::text;
+use crate::base::{sort, text};
 use crate::cli::Invocation;
 use crate::record::{self, Moment, Record, Verdict};
 use crate::tools::list;
@@ -135,7 +135,7 @@ fn missing(tests: &[ReportEntry], list: &Path, call: &Invocation) -> Result<Vec<
         let shortfall = commands.len().saturating_sub(variants.len());
         if shortfall > 0 {
             let ran: HashSet<_> = records.iter().map(|record| &record.command).collect();
-            commands.sort_by_key(|command| ran.contains(command));
+            sort::by_key(&mut commands, |command| ran.contains(command));
         }
         missing.extend(commands.into_iter().take(shortfall).map(|command| Record {
             reason: Some("it is listed, but has no record".into()),

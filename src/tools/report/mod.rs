@@ -24,8 +24,8 @@ use crate::cli::{Format, Invocation};
 use summary::Summary;
 
 pub fn print(folder: &Path, call: &Invocation) -> Result<Exit> {
-    // Freeing each record would only delay the exit.
     let (tests, left_out) = gather::tests(folder, call)?;
+    // The records are leaked, since freeing each would only delay the exit.
     let mut report = Summary::of(tests.leak(), left_out);
     if let Some(baseline) = &call.baseline {
         match gather::baseline(baseline, folder, call) {

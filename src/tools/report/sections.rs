@@ -6,7 +6,7 @@ use super::causes::{self, Group};
 use super::changes::{Change, Changed};
 use super::entry::ReportEntry;
 use super::summary::Summary;
-use crate::base::text;
+use crate::base::{sort, text};
 use crate::record::Verdict;
 
 const SLOWEST_SHOWN: usize = 10;
@@ -58,8 +58,8 @@ fn changed(change: Change, tests: &[Changed]) -> Section {
 /// Those that lost the most time come first.
 fn slower_rows(tests: &[Changed]) -> Vec<Row> {
     let mut tests = tests.to_vec();
-    tests.sort_by_cached_key(|test| {
-        Reverse((test.now.record.duration() - test.before.record.duration()).as_millis() as usize)
+    sort::by_key(&mut tests, |test| {
+        Reverse(test.now.record.duration() - test.before.record.duration())
     });
     let row = |test: &Changed| [seconds(test.before), test.now.title.clone(), seconds(test.now)];
     let mut rows: Vec<_> = tests.iter().take(MOST_PER_GROUP).map(row).collect();
