@@ -194,6 +194,7 @@ fn no_value_in_a_record_aborts_a_report() {
         json!("1970-01-01T00:00:00Z"),
         json!({ "last": { "file": "../x.log", "seal": null }, "failed": null }),
     ];
+    sandbox.run("--log-dir old --name false -- true").exits(0);
     sandbox.run("--log-dir logs -- false").exits(1);
     let record = sandbox.record("logs/false");
     let mut count = 8;
@@ -207,6 +208,8 @@ fn no_value_in_a_record_aborts_a_report() {
     }
     for format in FORMATS {
         sandbox.run(&format!("--report logs --format {format}")).exits(1);
+        sandbox.run(&format!("--report logs --baseline old --format {format}")).exits(1);
+        sandbox.run(&format!("--report old --baseline logs --format {format}")).exits(0);
     }
     sandbox.run("--report logs").prints(&format!("{count} tests:"));
 }

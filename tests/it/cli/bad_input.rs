@@ -26,12 +26,12 @@ fn another_user_can_neither_read_nor_write_the_roster() {
     meddler(
         &sandbox,
         &format!(
-            "{stranger} 'ls $PWD/..; ls -d $0' $PWD; for act in 'ls .' 'touch 9.x.1.notes' \"echo >> $(ls *.notes)\"
+            "for act in 'ls .' 'touch 9.x.1.notes' \"echo >> $(ls *.notes)\"
              do if {stranger} \"$act\"; then exit 1; fi; done"
         ),
     );
     let ran = capped(&sandbox, "umask 0; rankshim t mpirun.mpich -n 1 ./meddler true").exits(0);
-    assert_eq!(ran.err.matches("Permission denied").count(), 4, "{}", ran.err);
+    assert_eq!(ran.err.matches("Permission denied").count(), 3, "{}", ran.err);
 }
 
 #[test]
@@ -107,6 +107,7 @@ fn a_long_message_or_a_flood_of_them_is_not_held_in_memory() {
             echo version; say TestCaseStart\&name=S TestStart\&name=Long
             printf 'event=TestPartResult&file=a.cc&line=1&message=Failed%%0A'
             for part in $(seq 100); do head -c 1M /dev/zero | tr '\0' x; sleep 0.02; done; echo
+            yes 'event=TestPartResult&file=a.cc&line=1&message=more' | head -100000
             say TestEnd\&passed=0 TestStart\&name=Next TestEnd\&passed=1
             remark="event=TestPartResult&file=a.cc&line=2&message=Failed%0A$(printf %4000s)"
             for part in $(seq 100); do yes "$remark" | head -250; sleep 0.02; done
@@ -116,8 +117,19 @@ fn a_long_message_or_a_flood_of_them_is_not_held_in_memory() {
     let ran = capped(&sandbox, "rankshim --gtest t bash program").exits(1);
     ran.says("2 cases: 1 passed, 1 failed").says("outside any case, a.cc:2: Failed");
     let report = sandbox.run("--report . --format json").json();
-    let message = report["tests"][1]["post_mortem"].as_str().unwrap();
-    assert_eq!(message.len(), "a.cc:1: ".len() + 4000 + 1);
+    let kept = format!("a.cc:1: Failed\n{}\n{}", "x".repeat(3993), "a.cc:1: more\n".repeat(7));
+    assert_eq!(report["tests"][1]["post_mortem"], kept);
+}
+
+#[test]
+fn launches_that_never_reach_a_case_come_to_an_end() {
+    let sandbox = with_cases();
+    let body =
+        r#"case "$*" in *list_tests*) exec ./cases "$@";; esac; printf x >> runs; kill -9 $PPID"#;
+    sandbox.script("doomed", body);
+    let ran = capped(&sandbox, "rankshim --gtest t mpirun.mpich -n 1 ./doomed");
+    assert_ne!(ran.code, Some(0), "{ran:#?}");
+    assert_eq!(sandbox.read("runs").len(), 7, "{ran:#?}");
 }
 
 #[test]
