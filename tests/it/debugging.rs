@@ -23,7 +23,8 @@ fn a_report_leads_with_the_stack_and_last_lines_of_the_rank_that_failed() {
     let sandbox = with_crash_program("openmpi");
     run(&sandbox, "--rank-logs --crash-stacks t mpirun.openmpi -n 2 ./crash handler");
     let report = |format| sandbox.run(&format!("--report . --format {format}")).exits(1);
-    for (format, opening) in [("junit", "type=\"crashed\">"), ("markdown", "```text\n")] {
+    let reason = format!("\">{}\n\n", sandbox.record("t")["reason"].as_str().unwrap());
+    for (format, opening) in [("junit", &*reason), ("markdown", "```text\n")] {
         let shown = report(format).prints(&format!("{opening}rankshim: in rank 1 on ")).out;
         assert_eq!(shown.matches("write_nowhere").count(), 1, "{shown}");
         assert!(shown.find("  last words").unwrap() < shown.find("# mpirun").unwrap(), "{shown}");

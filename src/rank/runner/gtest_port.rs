@@ -66,7 +66,9 @@ impl GtestPort {
         // In this order, so that a program which follows another does not find it still there.
         self.read_callers();
         while let Ok((socket, _)) = self.listener.accept() {
-            let standing = if self.is_taken() { Standing::Ignored } else { standing_of(&socket) };
+            // Another user is hung up on, or idle connections could use up our descriptors.
+            let Some(standing) = standing_of(&socket) else { continue };
+            let standing = if self.is_taken() { Standing::Ignored } else { standing };
             if socket.set_nonblocking(true).is_ok() {
                 self.callers.push(Caller { socket, standing, held: Vec::new(), has_left: false });
             }
@@ -137,10 +139,10 @@ fn append(file: &PathBuf, events: &[u8]) {
     }
 }
 
-fn standing_of(socket: &TcpStream) -> Standing {
+/// `None` if it is another user's.
+fn standing_of(socket: &TcpStream) -> Option<Standing> {
     match owner_of_peer(socket) {
-        Some(user) if user == rustix::process::geteuid().as_raw() => Standing::Ours,
-        Some(_) => Standing::Ignored,
-        None => Standing::Unowned,
+        Some(user) => (user == rustix::process::geteuid().as_raw()).then_some(Standing::Ours),
+        None => Some(Standing::Unowned),
     }
 }

@@ -97,6 +97,21 @@ fn junk_on_the_googletest_port_changes_no_verdict() {
 }
 
 #[test]
+fn another_users_idle_connections_do_not_shut_the_rank_out() {
+    let sandbox = with_cases();
+    let crowd = format!("ulimit -n hard; for n in $(seq 100); do exec {{fd}}<> {PORT}; done");
+    sandbox.script(
+        "visited",
+        &format!(
+            "setpriv --reuid 65534 bash -c '{crowd}; touch tmp/crowded; exec sleep 1000' &
+             until test -e tmp/crowded; do sleep 0.05; done; exec ./cases --gtest_filter=*.Passes"
+        ),
+    );
+    let ran = capped(&sandbox, "chmod 777 . tmp; ulimit -Sn 64; rankshim --gtest t ./visited");
+    ran.exits(0).says("1 case: 1 passed, from 1 launch");
+}
+
+#[test]
 fn a_long_message_or_a_flood_of_them_is_not_held_in_memory() {
     let sandbox = Sandbox::new();
     // A stand-in for a program, which could not make such a message under the cap itself.
