@@ -2,12 +2,13 @@
 
 use std::fmt::Write;
 
-use crate::race::{Runner, race};
+use crate::race::{Runner, sprint};
 use crate::support::fixtures::probe_output;
 use crate::support::{RANKSHIM, Sandbox};
 
 pub const NO_OP: &str = "suite/rocshmem_functional_tests";
 pub const ARGUMENTS: &str = "-a 2 -w 1 -z 1 -s 1048576 -localbuftype heap";
+pub const SPRINT_ROUNDS: usize = 300;
 
 pub struct Bench<'a> {
     pub sandbox: Sandbox,
@@ -15,7 +16,7 @@ pub struct Bench<'a> {
 }
 
 impl<'a> Bench<'a> {
-    /// A suite on this fixture: a no-op test, a probe beside it, and the baseline as `./baseline`.
+    /// A suite on this fixture: a static no-op, a probe beside it, and the baseline as `./baseline`.
     pub fn on(machine: &str, baseline: &'a [u8]) -> Self {
         let mut sandbox = Sandbox::on(machine);
         sandbox.set("LOG_DIR", "logs");
@@ -25,10 +26,15 @@ impl<'a> Bench<'a> {
             "info.c",
             format!("#include <stdio.h>\nint main() {{ fputs({rows}, stdout); }}"),
         );
+        sandbox.write("no_op.c", "int main() {}");
         // Installed, since a file fresh from the linker maps more slowly than one that was copied.
-        let install =
-            format!("install {RANKSHIM} rankshim; install -D /bin/true {NO_OP}; chmod +x baseline");
-        sandbox.sh(&format!("{install}; cc -o suite/rocshmem_info info.c")).exits(0);
+        let steps = [
+            &format!("install {RANKSHIM} rankshim"),
+            &format!("cc -static -o no_op no_op.c && install -D no_op {NO_OP}"),
+            "cc -o suite/rocshmem_info info.c",
+            "chmod +x baseline",
+        ];
+        sandbox.sh(&steps.join(" && ")).exits(0);
         Self { sandbox, baseline }
     }
 
@@ -52,24 +58,21 @@ impl<'a> Bench<'a> {
     }
 
     /// What each prefix adds to the no-op test, in milliseconds.
-    pub fn overheads(&self, rounds: usize, prefixes: [&str; 3]) -> [f64; 3] {
+    pub fn overheads(&self, prefixes: [&str; 3]) -> [f64; 3] {
         let [first, second, third] = prefixes;
         let runners = ["", first, second, third]
             .map(|prefix| self.runner(&format!("{prefix} {NO_OP} {ARGUMENTS}")));
-        let [bare, wrapped @ ..] = race(rounds, runners, || ());
+        let [bare, wrapped @ ..] = sprint(SPRINT_ROUNDS, runners);
         wrapped.map(|time| time - bare)
     }
 
     /// The overheads of rankshim, the baseline and GNU timeout.
-    pub fn wrappers(&self, rounds: usize, flags: &str, name: &str) -> [f64; 3] {
-        self.overheads(
-            rounds,
-            [
-                &format!("rankshim {flags} {name}"),
-                &format!("baseline {name}"),
-                "/usr/bin/timeout 300",
-            ],
-        )
+    pub fn wrappers(&self, flags: &str, name: &str) -> [f64; 3] {
+        self.overheads([
+            &format!("rankshim {flags} {name}"),
+            &format!("baseline {name}"),
+            "/usr/bin/timeout 300",
+        ])
     }
 
     pub fn ctest(&self, jobs: usize, wrapper: &str, names: &[String], command: &str) -> Runner {

@@ -1,4 +1,4 @@
-//! Prints the table of docs/performance.md. Every figure is a median of interleaved runs.
+//! Prints the table of docs/performance.md. Every figure comes from interleaved runs.
 //!
 //!     cargo bench -- --baseline path/to/test_wrapper.sh [SECTION...]
 

@@ -10,7 +10,21 @@ pub struct Runner {
 
 /// Runs the commands in turn, `rounds` times over, and gives each one's median in milliseconds.
 /// `reset` is called, untimed, before every run.
-pub fn race<const N: usize>(rounds: usize, mut runners: [Runner; N], reset: impl Fn()) -> [f64; N] {
+pub fn race<const N: usize>(rounds: usize, runners: [Runner; N], reset: impl Fn()) -> [f64; N] {
+    sorted_times(rounds, runners, reset).map(|times| times[times.len() / 2])
+}
+
+/// As `race`, but gives the 10th percentile. For commands so short that whatever else the machine
+/// does would move their medians.
+pub fn sprint<const N: usize>(rounds: usize, runners: [Runner; N]) -> [f64; N] {
+    sorted_times(rounds, runners, || ()).map(|times| times[times.len() / 10])
+}
+
+fn sorted_times<const N: usize>(
+    rounds: usize,
+    mut runners: [Runner; N],
+    reset: impl Fn(),
+) -> [Vec<f64>; N] {
     let mut times = [(); N].map(|()| Vec::new());
     let mut order: Vec<_> = (0..N).collect();
     let mut random = fastrand::Rng::with_seed(1);
@@ -26,8 +40,6 @@ pub fn race<const N: usize>(rounds: usize, mut runners: [Runner; N], reset: impl
             assert_eq!(status.code(), Some(*expected_code), "{command:?}");
         }
     }
-    times.map(|mut times| {
-        times.sort_by(f64::total_cmp);
-        times[times.len() / 2]
-    })
+    times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
+    times
 }

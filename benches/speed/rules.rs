@@ -9,7 +9,7 @@ pub fn run(bench: &Bench) {
     let prefixes = ["rankshim --rules 1000.toml", "rankshim --rules 10000.toml", "baseline"]
         .map(|p| format!("{p} put_n2_w1_z1"));
     let [thousand, ten_thousand, baseline] =
-        bench.overheads(100, prefixes.each_ref().map(String::as_str));
+        bench.overheads(prefixes.each_ref().map(String::as_str));
     row("overhead with 1,000 rules", thousand, "baseline, with its eight", baseline);
     row("overhead with 10,000 rules", ten_thousand, "ten times that with 1,000", 10.0 * thousand);
 }

@@ -12,7 +12,7 @@ pub fn run(bench: &Bench) {
                 "0x8086\n",
             );
         }
-        let [ours, baseline, _] = bench.wrappers(300, "", "put_n2_w1_z1");
+        let [ours, baseline, _] = bench.wrappers("", "put_n2_w1_z1");
         let machine =
             if has_no_gpu { "300 PCI devices and no GPU".into() } else { format!("`{machine}`") };
         row(&format!("overhead on {machine}"), ours, "baseline", baseline);
