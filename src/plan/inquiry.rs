@@ -57,7 +57,10 @@ impl<'a> Inquiry<'a> {
     fn build(&self) -> Option<&Build> {
         let (command, detection) = (&self.test.command, &self.rules.backend);
         let ask = || {
-            let file = build::find(command, &detection.probes)?;
+            let file = match detection.is_built_in {
+                true => self.test.rocshmem_probe()?.into(),
+                false => build::find(command, &detection.probes)?,
+            };
             let rows: Vec<_> = detection.compiled.iter().map(|(_, row)| &**row).collect();
             self.site.probes.build(file, command, &rows)
         };

@@ -1,5 +1,7 @@
 //! Telling rocSHMEM's tests from other projects', to which its conventions must not apply.
 
+use std::path::PathBuf;
+
 use crate::command::{Command, Launcher};
 use crate::probe::build;
 
@@ -7,12 +9,16 @@ use crate::probe::build;
 const PROBES: [&str; 2] = ["rocshmem_info", "../../tools/rocshmem_info"];
 
 /// Whether there is any sign that the test is rocSHMEM's. The cheapest are tried first.
-pub fn has_sign(name: &str, command: &Command) -> bool {
+pub fn has_sign(name: &str, command: &Command, has_probe: impl FnOnce() -> bool) -> bool {
     command.launcher == Launcher::Slr
         || ranks_in_name(name).is_some()
         || command.executable_name().is_some_and(|name| name.contains("rocshmem"))
         || command.env.names_starting("ROCSHMEM_").any(|name| is_setting(&name))
-        || build::find(command, &PROBES).is_some()
+        || has_probe()
+}
+
+pub fn find_probe(command: &Command) -> Option<PathBuf> {
+    build::find(command, &PROBES)
 }
 
 /// Other projects' builds set variables that say where rocSHMEM is installed.

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use xxhash_rust::xxh64::xxh64;
 
@@ -31,6 +32,7 @@ pub struct Test {
     pub uses_gpus: bool,
     is_named: bool,
     is_rocshmems: OnceCell<bool>,
+    rocshmem_probe: OnceCell<Option<PathBuf>>,
 }
 
 impl Test {
@@ -66,6 +68,7 @@ impl Test {
             uses_gpus: false,
             is_named,
             is_rocshmems: OnceCell::new(),
+            rocshmem_probe: OnceCell::new(),
         })
     }
 
@@ -81,7 +84,14 @@ impl Test {
 
     /// Whether rocSHMEM's conventions apply to it.
     pub fn is_rocshmems(&self) -> bool {
-        *self.is_rocshmems.get_or_init(|| rocshmem::has_sign(&self.name(), &self.command))
+        let has_probe = || self.rocshmem_probe().is_some();
+        let has_sign = || rocshmem::has_sign(&self.name(), &self.command, has_probe);
+        *self.is_rocshmems.get_or_init(has_sign)
+    }
+
+    /// The probe of the built-in rules, if this test has it.
+    pub(super) fn rocshmem_probe(&self) -> Option<&Path> {
+        self.rocshmem_probe.get_or_init(|| rocshmem::find_probe(&self.command)).as_deref()
     }
 
     /// Which files are this test's.
