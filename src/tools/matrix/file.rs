@@ -1,6 +1,7 @@
 //! The JSON of a matrix file: RCCL's schema, plus kinds that a project defines itself.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use serde::de::IgnoredAny;
@@ -116,8 +117,10 @@ impl Matrix {
             serde_json::from_str(BUILT_IN_KINDS).expect("the built-in kinds are valid");
         kinds.append(&mut matrix.kinds);
         matrix.kinds = kinds;
-        for entry in &mut matrix.tests {
+        for (number, entry) in (1..).zip(&mut matrix.tests) {
             (entry.kind, entry.bin) = (entry.kind.trim().into(), entry.bin.trim().into());
+            let name = [entry.name.trim(), &entry.bin].into_iter().find(|name| !name.is_empty());
+            entry.name = name.map_or_else(|| format!("entry {number}"), String::from);
         }
         matrix.make_names_unique();
         matrix.check_gating_tests(path)?;
@@ -126,27 +129,34 @@ impl Matrix {
 
     /// Each entry needs a name of its own, or its log would replace another's.
     fn make_names_unique(&mut self) {
-        let (mut uses, mut taken) = (BTreeMap::new(), BTreeSet::new());
-        for (number, entry) in (1..).zip(&mut self.tests) {
-            let name = [entry.name.trim(), &entry.bin].into_iter().find(|name| !name.is_empty());
-            let name = name.map_or_else(|| format!("entry {number}"), String::from);
-            let repeats: &mut usize = uses.entry(name.clone()).or_default();
-            entry.name = name.clone();
-            while !taken.insert(entry.name.clone()) {
-                *repeats += 1;
-                entry.name = format!("{name}#{}", *repeats + 1);
+        // Copies of the names would leave the heap full of holes, which makes each fork dearer.
+        let mut taken: HashSet<Cow<str>> = HashSet::with_capacity(self.tests.len());
+        let (mut uses, mut new_names) = (HashMap::new(), Vec::new());
+        for (position, entry) in self.tests.iter().enumerate() {
+            let mut name = Cow::from(&entry.name);
+            while !taken.insert(name.clone()) {
+                let count: &mut usize = uses.entry(&entry.name).or_insert(1);
+                *count += 1;
+                name = format!("{}#{count}", entry.name).into();
             }
+            if let Cow::Owned(name) = name {
+                new_names.push((position, name));
+            }
+        }
+        for (position, name) in new_names {
+            self.tests[position].name = name;
         }
     }
 
     /// A test that was renamed would otherwise drop out of the gate unnoticed.
     fn check_gating_tests(&self, path: &Path) -> Result<()> {
-        let names: BTreeSet<_> = self.tests.iter().map(|entry| entry.name.as_str()).collect();
+        let names = || self.tests.iter().map(|entry| entry.name.as_str());
+        let known: HashSet<_> = names().collect();
         let stale: Vec<_> =
-            self.gating_tests.iter().filter(|name| !names.contains(name.as_str())).collect();
+            self.gating_tests.iter().filter(|name| !known.contains(name.as_str())).collect();
         let hint = match stale[..] {
             [] => return Ok(()),
-            [only] => did_you_mean(only, names),
+            [only] => did_you_mean(only, names()),
             _ => String::new(),
         };
         let cause = format!("`gating_tests` names what `tests` lacks: {}{hint}", quoted(stale));
