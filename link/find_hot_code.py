@@ -7,6 +7,7 @@ It links a binary with a map, puts a breakpoint on every function, and notes whi
 import bisect
 import collections
 import ctypes
+import itertools
 import json
 import os
 import re
@@ -23,6 +24,8 @@ SCRIPT = """\
  * costs only speed. */
 SECTIONS {{
   .text.hot : {{
+    KEEP(*(.init))
+    *(.iplt)
 {hot_code}  }}
 }} INSERT BEFORE .text;
 
@@ -34,13 +37,15 @@ SECTIONS {{
   }}
 }} INSERT AFTER .rodata;
 """
-# The commonest first: a rocSHMEM test, another project's that prints, a skip, and a watcher.
+TEST = "./rocshmem_functional_tests"
+# The commonest first.
 CALLS = [
-    ["put_n2_w1_z1", "./quiet"],
-    ["plain", "echo"],
-    ["get_n2_w1_z1", "./quiet"],
-    ["--watch-rank", ".", "path=", "true"],
+    ["put_n2_w1_z1", TEST],
+    ["--timeout", "60", "--gpus", "1", "prints", "echo"],
+    ["get_n2_w1_z1", TEST],  # It is skipped.
+    ["--matrix", "matrix.json"],
 ]
+WATCHER_CALL = ["--watch-rank", ".", "path=", "true"]
 # Enough to hold the calls that lead from our own code to `fork`.
 STACK_BYTES = 512
 
@@ -63,8 +68,11 @@ class Section(NamedTuple):
         """For the linker script, without the parts of a name that change from build to build."""
         if member := re.search(r"/(lib\w+\.a)\((.*)\)", self.file):
             return f"*{member[1]}:{member[2]}({self.name})"
+        if self.name == ".text":  # All of one file, such as the C runtime's start-up code.
+            return f"*/{Path(self.file).name}(.text)"
         crate_hash, back_reference, number = r"Cs[0-9A-Za-z]{8,}_", r"B\w{0,2}?_", r"\.\d+$"
-        return f"*({re.sub(f'({crate_hash}|{back_reference}|{number})+', '*', self.name)})"
+        parts = re.split(f"{crate_hash}|{back_reference}|{number}", self.name)
+        return f"*({'*'.join(filter(None, parts))}*)"
 
 
 def read_map(file: Path) -> list[Section]:
@@ -95,8 +103,8 @@ def calls_under_way(pid: int, code: range) -> set[int]:
     return {word for word in [ptrace(PEEKUSER, pid, RIP, 0), *stack] if word in code}
 
 
-def functions_hit(command: list[str], starts: set[int]) -> list[int]:
-    """Those of forked processes come first, as each maps the pages that it runs anew."""
+def functions_hit(command: list[str], starts: set[int]) -> tuple[set[int], set[int]]:
+    """In the command's own process, and in those that it forks."""
     if (first := os.fork()) == 0:
         ptrace(TRACEME, 0, 0, 0)
         os.execv(command[0], command)
@@ -111,7 +119,7 @@ def functions_hit(command: list[str], starts: set[int]) -> list[int]:
         pid, status = os.waitpid(-1, ALL_CHILDREN)
         if not os.WIFSTOPPED(status):
             if pid == first:
-                return sorted(in_forks) + sorted(in_first)
+                return in_first, in_forks
             continue
         stop, event = os.WSTOPSIG(status), status >> 16
         if stop == signal.SIGSTOP:  # A new process, which lacks the breakpoints hit so far.
@@ -129,12 +137,17 @@ def functions_hit(command: list[str], starts: set[int]) -> list[int]:
 def hot_code(binary: str, sections: list[Section]) -> list[Section]:
     symbols = subprocess.check_output(["nm", binary], text=True)
     starts = {int(at, 16) for at in re.findall(r"^(\w+) [tTWi] ", symbols, re.MULTILINE)}
-    subprocess.run([binary, "fill_the_probe_cache", "./quiet"], check=True)
-    hit = []
-    for words in CALLS:
-        # With no earlier log and record, and then with them.
-        hit += functions_hit([binary, *words], starts) + functions_hit([binary, *words], starts)
-    return [section_at(address, sections) for address in hit]
+    subprocess.run([binary, "fill_the_probe_cache", TEST], check=True)
+    of_front: list[int] = []
+    of_watchdog: list[int] = []
+    # Each runs with no earlier log and record, and then with them.
+    for words, _ in itertools.product(CALLS, range(2)):
+        in_first, in_forks = functions_hit([binary, *words], starts)
+        of_front += sorted(in_first)
+        of_watchdog += sorted(in_forks)
+    of_watcher = sorted(set.union(*functions_hit([binary, *WATCHER_CALL], starts)))
+    # The watchdog's lie side by side, since a forked process maps the code that it runs anew.
+    return [section_at(address, sections) for address in of_watchdog + of_front + of_watcher]
 
 
 def unicode_tables(sections: list[Section]) -> str:
@@ -163,10 +176,13 @@ def lay_out_suite() -> None:
     for name, text in machine["files"].items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
-    # The test is slow enough that even a traced watchdog has to wait for it.
-    for name, line in [("rocshmem_info", "echo '# USE_RO : ON #'"), ("quiet", "sleep 0.3")]:
+    # Even a traced watchdog has to wait for the end of this test's output, and then for its exit.
+    test = "sleep 0.3; exec >&- 2>&-; sleep 0.3"
+    for name, line in [("rocshmem_info", "echo '# USE_RO : ON #'"), (TEST, test)]:
         Path(name).write_text(f"#!/bin/sh\n{line}\n")
         Path(name).chmod(0o755)
+    matrix = {"kinds": {"test": {"command": TEST}}, "tests": [{"kind": "test"}]}
+    Path("matrix.json").write_text(json.dumps(matrix))
     os.environ.update(RANKSHIM_SYSROOT=".", RANKSHIM_CACHE_DIR="cache", RANKSHIM_LOCK_DIR=".")
     os.environ.update(LOG_DIR="logs")
 
@@ -178,8 +194,7 @@ def main() -> None:
         sections = read_map(Path("map"))
         lay_out_suite()
         patterns = dict.fromkeys(section.pattern() for section in hot_code(binary, sections))
-    # That one would take all code of the files that keep theirs in one section.
-    lines = "".join(f"    {pattern}\n" for pattern in patterns if pattern != "*(.text)")
+    lines = "".join(f"    {pattern}\n" for pattern in patterns)
     script = SCRIPT.format(hot_code=lines, unicode_tables=unicode_tables(sections))
     (ROOT / "link/hot.ld").write_text(script)
 
