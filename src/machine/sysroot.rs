@@ -186,7 +186,7 @@ impl Sysroot {
             let ids = text::join(devices.iter().map(|device| &device.id), " ");
             let stamp = cache::file_stamp(&tool);
             argv[0] = tool.into();
-            let run = || probe::run(&argv, None, TOOL_DEADLINE);
+            let run = || probe::run(&argv, TOOL_DEADLINE, || ());
             self.until_reboot(&format!("{command} {ids}"), &stamp, run).map_or_else(
                 |failure| {
                     console::warn(format_args!("{} {failure}", argv[0].display()));

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::base::console;
 use crate::base::env::is_executable;
+use crate::base::{console, sys};
 use crate::command::Command;
 use crate::probe;
 use crate::probe::cache::{self, Failure};
@@ -62,11 +62,9 @@ pub fn find(command: &Command, probes: &[impl AsRef<Path>]) -> Option<PathBuf> {
 
 fn ask(file: &Path, libraries: Option<&OsString>, expected: &[&str]) -> Option<Rc<Build>> {
     let run = || {
-        let output = probe::run(
-            &[file.into()],
-            Some(libraries.map_or("".as_ref(), |path| &**path)),
-            PROBE_DEADLINE,
-        )?;
+        let output = probe::run(&[file.into()], PROBE_DEADLINE, || {
+            sys::set_variable("LD_LIBRARY_PATH".as_ref(), &libraries.cloned().unwrap_or_default());
+        })?;
         let rows = Build::rows(&output);
         if rows.is_empty() { Err(Failure::Other("printed no rows".into())) } else { Ok(rows) }
     };

@@ -5,7 +5,7 @@ pub mod cache;
 pub mod elf;
 pub mod mpi;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
@@ -14,23 +14,14 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags};
 
 use crate::base::exit::Exit;
-use crate::base::sys;
 use crate::process::{self, Front, Order, Signals, Tree, Watchdog};
 use cache::{Answer, Failure};
 
 const OUTPUT_LIMIT: usize = 1 << 20;
 
-/// The program's standard output, if it exits 0.
-pub fn run(argv: &[OsString], library_path: Option<&OsStr>, limit: Duration) -> Answer {
-    run_after(argv, limit, || {
-        if let Some(path) = library_path {
-            sys::set_variable("LD_LIBRARY_PATH".as_ref(), path);
-        }
-    })
-}
-
-/// As [`run`]. The program inherits the variables and folder that `prepare` sets; we do not.
-fn run_after(argv: &[OsString], limit: Duration, prepare: impl FnOnce()) -> Answer {
+/// The program's standard output, if it exits 0. It inherits the variables and folder that
+/// `prepare` sets; we do not.
+pub fn run(argv: &[OsString], limit: Duration, prepare: impl FnOnce()) -> Answer {
     let not_started = |cause| Failure::Other(format!("could not be started: {cause}"));
     let signals = Signals::catch().map_err(not_started)?;
     let mut watchdog = Watchdog::start(&signals, |front| {

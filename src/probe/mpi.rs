@@ -101,7 +101,7 @@ fn libraries_of(program: &Path, env: &Env) -> Result<Vec<PathBuf>, cache::Failur
         return Ok(Vec::new());
     };
     let argv = [loader.into(), "--list".into(), program.into()];
-    let listing = super::run_after(&argv, LOADER_DEADLINE, || {
+    let listing = super::run(&argv, LOADER_DEADLINE, || {
         let _ = std::env::set_current_dir(env.path("."));
         for name in LOADER_VARIABLES {
             match env.get(name) {

@@ -17,7 +17,7 @@ use crate::base::sys;
 
 pub use poll::poll;
 pub use signals::{Cancellation, Order, Signals};
-pub use tree::{KILL_PATIENCE, LEFTOVER_GRACE, Tree, has_children, kill_children};
+pub use tree::{KILL_PATIENCE, LEFTOVER_GRACE, Tree, has_children, kill_children, reap_children};
 pub use watchdog::{Front, Watchdog};
 
 /// The first thing that `main` does.

@@ -173,6 +173,11 @@ pub fn has_children() -> bool {
     rustix::process::waitid(WaitId::All, peek).is_ok()
 }
 
+/// Reaps the children that have ended, however they did.
+pub fn reap_children() {
+    while let Ok(Some(_)) = rustix::process::wait(WaitOptions::NOHANG) {}
+}
+
 /// Kills and reaps all our descendants but the `spared` and theirs. Returns those that would not die.
 pub fn kill_children(spared: &[Pid]) -> Vec<Process> {
     let give_up = Instant::now() + KILL_PATIENCE;

@@ -10,7 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
-use rustix::process::{Pid, WaitOptions, getpid, getppid, set_child_subreaper, setpgid, setsid};
+use rustix::process::{Pid, getpid, getppid, set_child_subreaper, setpgid, setsid};
 
 use super::inbox::{Inbox, Job};
 use super::runner::{Runner, Start};
@@ -104,10 +104,6 @@ fn start_rank(start: &Start) -> io::Result<Runner> {
     Ok(runner)
 }
 
-fn reap_leftovers() {
-    while let Ok(Some(_)) = rustix::process::wait(WaitOptions::NOHANG) {}
-}
-
 struct Keeping<'a> {
     start: &'a Start<'a>,
     signals: &'a OwnedFd,
@@ -177,10 +173,10 @@ impl Keeping<'_> {
     }
 
     fn reap(&mut self) {
-        let Some(runner) = &mut self.runner else { return reap_leftovers() };
+        let Some(runner) = &mut self.runner else { return process::reap_children() };
         let Some(status) = runner.step() else { return };
         (self.runner, self.status) = (None, Some(status));
-        reap_leftovers();
+        process::reap_children();
         if process::has_children() {
             self.note(&Note::KeeperStays);
         }

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFd;
-use rustix::process::WaitOptions;
 
 use super::launch::Report;
 use super::output::Tee;
@@ -89,7 +88,7 @@ impl<'a, 'b> Events<'a, 'b> {
         self.front.hang_up();
         while self.tee.has_writers() && self.cancellation.is_none() {
             self.wait(None);
-            while let Ok(Some(_)) = rustix::process::wait(WaitOptions::NOHANG) {}
+            process::reap_children();
         }
     }
 }

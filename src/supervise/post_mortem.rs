@@ -60,7 +60,7 @@ pub fn show(
     if !is_wanted(plan) {
         return None;
     }
-    let mut lives = lives(roster, plan);
+    let mut lives = roster.lives();
     if let Some(cause) = lives.iter().find_map(|life| read_text(life, UNTRACED)) {
         tee.show_and_log_line(format_args!("rankshim: warning: no crash stacks: {cause}"));
     }
@@ -68,6 +68,7 @@ pub fn show(
     if verdict.is_pass() || verdict == Verdict::Skipped {
         return None;
     }
+    lives.iter_mut().for_each(take_early_end);
     sort::by_key(&mut lives, |life| failed_at(life).unwrap_or(u64::MAX));
     let stack = |life| Some(format!("rankshim: {}{}", place(life), read_text(life, CRASH)?));
     let stacks = lives.iter().filter_map(stack).take(MOST_STACKS);

@@ -50,11 +50,11 @@ impl<'a> Ranks<'a> {
             }
             Ending::Finished { after, .. } => {
                 let ended_at = self.started_at + after.as_micros() as u64;
-                match self.failures().into_iter().next() {
+                match self.failures().split_first() {
                     _ if by_launcher.verdict == Verdict::Timeout => {
                         self.timed_out(by_launcher, ended_at)
                     }
-                    Some(first) => (self.failed(first, findings), Some(first)),
+                    Some((first, later)) => (self.failed(*first, later, findings), Some(*first)),
                     None => self.without_failure(by_launcher, ended_at),
                 }
             }
@@ -73,7 +73,7 @@ impl<'a> Ranks<'a> {
         }
     }
 
-    fn failed(&self, first @ (life, end): Own, findings: &Findings) -> Outcome {
+    fn failed(&self, first @ (life, end): Own, later: &[Own], findings: &Findings) -> Outcome {
         let never_ran = || match end.status {
             Exit::Code(code) => self.test.command.never_ran_in(&findings.tail(), code),
             Exit::Signal(_) => None,
@@ -81,7 +81,7 @@ impl<'a> Ranks<'a> {
         if let Some(cause) = end.not_started.clone().or_else(never_ran) {
             return Outcome::new(Verdict::Error, end.status, format!("{}: {cause}", who(life)));
         }
-        let later: Vec<_> = self.failures()[1..].iter().map(|(life, _)| *life).collect();
+        let later: Vec<_> = later.iter().map(|(life, _)| *life).collect();
         let also = (!later.is_empty()).then(|| format!("{} failed too", listed(&later)));
         let remarks = [Some(self.tell(first)), also, self.then_ended()];
         let verdict =
