@@ -2,6 +2,10 @@
 
 pub fn matches(glob: &str, text: &str) -> bool {
     let (glob, text) = (glob.as_bytes(), text.as_bytes());
+    // In a long list, this rules out most globs that begin with a star.
+    if glob.last().is_some_and(|last| !b"*?".contains(last) && text.last() != Some(last)) {
+        return false;
+    }
     let next_character =
         |at: usize| at + 1 + text[at + 1..].iter().take_while(|b| **b >> 6 == 0b10).count();
     let (mut in_glob, mut in_text) = (0, 0);

@@ -10,12 +10,13 @@ use crate::base::error::{Error, Result};
 pub struct Pattern {
     pub source: String,
     origin: Origin,
+    opening: OnceCell<String>,
     compiled: OnceCell<Box<Matcher>>,
 }
 
 impl Pattern {
     pub(super) fn new(source: String, origin: Origin) -> Self {
-        Self { source, origin, compiled: OnceCell::new() }
+        Self { source, origin, opening: OnceCell::new(), compiled: OnceCell::new() }
     }
 
     pub(crate) fn matcher(&self) -> Result<&Matcher> {
@@ -32,8 +33,8 @@ impl Pattern {
     /// Whether the pattern is found in `text`. Most of a long list of patterns lack their opening
     /// words in any one name, and need no compiling to say so.
     pub(crate) fn is_found_in(&self, text: &str) -> Result<bool> {
-        let is_hopeless =
-            self.compiled.get().is_none() && !text.contains(required_opening(&self.source));
+        let opening = || self.opening.get_or_init(|| required_opening(&self.source).into());
+        let is_hopeless = self.compiled.get().is_none() && !text.contains(opening());
         Ok(!is_hopeless && self.matcher()?.is_match(text.as_bytes()))
     }
 }
