@@ -75,7 +75,10 @@ def rust_graph() -> Graph:
 
 
 def python_graph() -> Graph:
-    files = {f"rankshim.{file.stem}": file for file in (ROOT / "python/rankshim").glob("*.py")}
+    files = {
+        ".".join(file.relative_to(ROOT / "python").with_suffix("").parts): file
+        for file in (ROOT / "python/rankshim").rglob("*.py")
+    }
 
     def imported_names(file: Path) -> Iterator[str]:
         for node in ast.walk(ast.parse(file.read_text())):

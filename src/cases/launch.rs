@@ -12,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, epoll};
 use rustix::stdio::{dup2_stderr, dup2_stdout};
 
 use super::messages::{Bytes, CaseId, FromRank, Step, Stream, ToRank};
-use super::rank::{Output, Rank};
+use super::ranks::{Output, Rank};
 use super::transcript::{Speaker, Transcript};
 use crate::command::rank::rank_in;
 use crate::machine::Machine;

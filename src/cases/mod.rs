@@ -10,7 +10,7 @@ mod launch;
 mod messages;
 mod parts;
 mod pool;
-mod rank;
+mod ranks;
 mod runner;
 mod service;
 mod session;

@@ -9,10 +9,10 @@ use rustix::net::sockopt::socket_peercred;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::{Pid, geteuid};
 
-use super::messages::{FromRank, Stream, ToRank};
-use super::transcript::{Speaker, Transcript};
 use crate::base::channel::Channel;
 use crate::base::sys;
+use crate::cases::messages::{FromRank, Stream, ToRank};
+use crate::cases::transcript::{Speaker, Transcript};
 
 pub struct Rank {
     pub channel: Channel<FromRank, ToRank>,

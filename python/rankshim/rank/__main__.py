@@ -25,7 +25,7 @@ from _pytest.skipping import evaluate_xfail_marks
 from rankshim.channel import Channel
 from rankshim.messages import RankOrder, RankReport, RankSetup, Verdict, as_bytes, as_text
 from rankshim.plugin import RANK_PLUGIN
-from rankshim.rank_files import Files
+from rankshim.rank.files import Files
 from rankshim.reports import headline, skip_reason
 
 STACK_SIGNAL = signal.SIGRTMAX - 1
