@@ -1,17 +1,22 @@
-"""Messages over a local socket, as one line of JSON each."""
+"""Messages as one line of JSON each."""
 
 from __future__ import annotations
 
 import json
 import socket
+from abc import ABC, abstractmethod
 from typing import Any
 
 
-class Channel:
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
-        self._lines = connection.makefile("rb")
-        self._unsent = b""
+class Channel(ABC):
+    _unsent = b""
+
+    @abstractmethod
+    def _write(self, lines: bytes) -> None: ...
+
+    @abstractmethod
+    def _read_line(self) -> bytes:
+        """Waits for a line. At the end there is no newline."""
 
     def queue(self, **message: object) -> None:
         """Leaves a message to go with the next one, which spares the peer a wake-up."""
@@ -20,18 +25,30 @@ class Channel:
     def send(self, **message: object) -> None:
         self.queue(**message)
         lines, self._unsent = self._unsent, b""
-        self._connection.sendall(lines)
+        self._write(lines)
 
     def receive(self) -> tuple[str, Any]:
         """Waits for a message, and gives its kind and body. Raises EOFError at the end."""
-        try:
-            line = self._lines.readline()
-        except ConnectionError:
-            line = b""
+        line = self._read_line()
         if not line.endswith(b"\n"):
             raise EOFError
-        ((kind, body),) = json.loads(line).items()
+        ((kind, body),) = json.loads(line.decode()).items()
         return kind, body
+
+
+class SocketChannel(Channel):
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._lines = connection.makefile("rb")
+
+    def _write(self, lines: bytes) -> None:
+        self._connection.sendall(lines)
+
+    def _read_line(self) -> bytes:
+        try:
+            return self._lines.readline()
+        except ConnectionError:
+            return b""
 
     def close(self) -> None:
         self._lines.close()

@@ -1,145 +1,172 @@
-"""Having the service run tests, while pytest's own protocol goes on here around empty phases."""
+"""Having the service run tests, in place of pytest's own protocol."""
 
 from __future__ import annotations
 
-import functools
-import os
-import sys
-from collections import defaultdict
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import pytest
 from _pytest.compat import NOTSET
+from _pytest.runner import runtestprotocol
 
-from rankshim import marks, never_xfail, reports
-from rankshim.messages import RankOrder, RankSetup, Spec
+from rankshim import never_xfail, reports
+from rankshim.messages import RankOrder, Spec
 from rankshim.places import place_in_file
+from rankshim.proxies import ProxyTest
+from rankshim.rank_setup import SetupMaker
 from rankshim.service import Service
 from rankshim.stand_ins import StandIn
 
+MOST_AHEAD = 256
+"""How many tests the service is given at once."""
+
 
 class Dispatcher:
-    def __init__(
-        self,
-        config: pytest.Config,
-        service: Service,
-        specs: dict[pytest.Item, Spec],
-        collected: list[pytest.Item],
-    ) -> None:
-        self._config, self._service, self._specs = config, service, specs
-        self._collected: dict[str, list[list[str]]] = defaultdict(list)
-        for item in filter(marks.has_ranks, collected):
-            self._collected[str(item.path)].append(place_in_file(item))
-        self._following: pytest.Item | None = None
-        self._result: reports.Result | None = None
+    def __init__(self, service: Service, specs: dict[pytest.Item, Spec], setup: SetupMaker) -> None:
+        self._service, self._specs, self._setup = service, specs, setup
+        self._successors: dict[pytest.Item, pytest.Item | None] = {}
+        """Empty if another plugin chooses the order as it goes, as xdist does."""
+        self._has_setup_hooks: dict[Path, bool] = {}
 
     @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Iterator[None]:
+        config, items = session.config, session.items
+        loops = config.hook.pytest_runtestloop.get_hookimpls()
+        if sum(not (loop.wrapper or loop.hookwrapper) for loop in loops) == 1:
+            self._successors = dict(zip(items, [*items[1:], None], strict=False))
+        if len(self._successors) != len(items):
+            self._successors = {}
+        wants_debugger = getattr(config.option, "usepdb", 0) or getattr(config.option, "trace", 0)
+        if wants_debugger and (terminal := config.pluginmanager.get_plugin("terminalreporter")):
+            terminal.write_line("rankshim: --pdb and --trace cannot reach a rank", yellow=True)
+        return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(
         self, item: pytest.Item, nextitem: pytest.Item | None
-    ) -> Generator[None, object, object]:
-        self._following = nextitem
-        if item in self._specs:
-            # Fixtures and body are the ranks' business.
-            vars(item).update(fixturenames=[], runtest=self._raise_verdict)
-        return (yield)
+    ) -> bool | None:
+        if item not in self._specs:
+            return None
+        hook = item.ihook
+        hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        # A signal's handler may raise anything while we wait.
+        asking = pytest.CallInfo.from_call(
+            lambda: self._reports(item, nextitem),
+            "setup",
+            (pytest.exit.Exception, KeyboardInterrupt),
+        )
+        *earlier, teardown = reports.of_error(item, asking) if asking.excinfo else asking.result
+        for report in earlier:
+            hook.pytest_runtest_logreport(report=report)
+        if troubles := self._tidy_up_for(nextitem):
+            reports.add_failure(teardown, troubles)
+        hook.pytest_runtest_logreport(report=teardown)
+        hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self, item: pytest.Item) -> bool | None:
         """pytest-timeout's limit is kept by the service, which leaves start-up out of it."""
         return item in self._specs or None
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
-        """Runs all three phases on the ranks, unless a `skip` mark or a hook skips it here."""
-        self._result = None
-        if item not in self._specs:
-            return (yield)
-        # Conditions hold as the ranks see them, and so does an empty list of parameters.
-        _hide_marks(item, "xfail", "skipif", *(["skip"] if _lacks_parameters(item) else []))
-        yield
-        decision = self._service.run(self._specs[item], self._order(item), self._setup())
-        if decision["evidence"]["could_not_launch"]:
-            self._apply_own_skips(item)
-        self._result = reports.Result(item, decision, self._specs[item].get("ranks"))
-        self._result.pass_on_output_and_warnings()
-        if session_exit := decision["evidence"]["exit"]:
-            pytest.exit(session_exit["reason"], session_exit["code"])
-        if self._config.option.setuponly:
-            self._raise_verdict()
-
-    def _apply_own_skips(self, item: pytest.Item) -> None:
-        """With no ranks to ask, the conditions count as this process sees them."""
-        _hide_marks(item, "xfail")
-        if skipping := self._config.pluginmanager.get_plugin("skipping"):
-            skipping.pytest_runtest_setup(item)
-
-    def _raise_verdict(self) -> None:
-        if self._result:
-            self._result.raise_unless_reported()
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(
-        self, item: pytest.Item, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        if self._result and call.excinfo is None:
-            self._result.fill(report)
-        elif not self._result and item in self._specs and report.skipped:
-            self._service.skip(self._specs[item], reports.skip_reason(report))
-        return report
-
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
-        """Ends the launches that are done with, and any that would sit idle on GPUs."""
-        if nextitem is None:
-            self._service.close_launches(cut_short=False)
-        else:
-            self._service.release_gpus(self._specs.get(nextitem))
-        if troubles := self._service.troubles:
-            self._service.troubles = []
-            never_xfail.fail(item, "\n".join(troubles))
+        if item not in self._specs and (troubles := self._tidy_up_for(nextitem)):
+            never_xfail.fail(item, troubles)
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
         """Only a session that was cut short has launches left."""
         self._service.close_launches(cut_short=True)
 
-    def _order(self, item: pytest.Item) -> RankOrder:
-        following = self._following.listchain() if self._following else []
-        pairs = zip(item.listchain()[:-1], following, strict=False)
+    def _reports(self, item: pytest.Item, following: pytest.Item | None) -> list[pytest.TestReport]:
+        spec, own_teardown = self._specs[item], None
+        if not self._service.is_busy:
+            if self._needs_rehearsal(item, following):
+                # Conditions hold as the ranks see them, and so does an empty list of parameters.
+                hidden = ["xfail", "skipif", *(["skip"] if _lacks_parameters(item) else [])]
+                setup, *_, own_teardown = _rehearse(item, following, hidden)
+                if setup.skipped:
+                    self._service.skip(spec, reports.skip_reason(setup))
+                if not setup.passed:
+                    return [setup, own_teardown]
+            self._service.begin(list(self._tests_from(item, following)), self._setup.make())
+        decision = self._service.next_decision()
+        if decision["evidence"]["could_not_launch"]:
+            # With no ranks to ask, the conditions count as this process sees them.
+            setup, *_, teardown = _rehearse(item, following, ["xfail"])
+            if setup.skipped:
+                self._service.skip(spec, reports.skip_reason(setup))
+                return [setup, teardown]
+        shown = reports.of_test(item, spec, decision)
+        if session_exit := decision["evidence"]["exit"]:
+            pytest.exit(session_exit["reason"], session_exit["code"])
+        if own_teardown and own_teardown.failed:
+            reports.add_failure(shown[-1], own_teardown.longreprtext)
+        return shown
+
+    def _tests_from(
+        self, item: pytest.Item, following: pytest.Item | None
+    ) -> Iterator[tuple[Spec, RankOrder]]:
+        """`item`, and those after it before which nothing has to happen in this process."""
+        for _ in range(MOST_AHEAD):
+            yield self._specs[item], self._order(item, following)
+            if following not in self._specs or self._successors.get(item) is not following:
+                return
+            assert following is not None
+            item, following = following, self._successors[following]
+            if self._needs_rehearsal(item, following):
+                return
+
+    def _needs_rehearsal(self, item: pytest.Item, following: pytest.Item | None) -> bool:
+        """Whether this process may skip the test, or has fixtures to tear down after it."""
+        innermost = next(reversed(item.session._setupstate.stack), None)
+        if innermost and (following is None or innermost not in following.listchain()):
+            return True
+        if item.get_closest_marker("skip"):
+            return True
+        if isinstance(item, ProxyTest):
+            return False
+        if item.path not in self._has_setup_hooks:
+            hooks = item.ihook.pytest_runtest_setup.get_hookimpls()
+            modules = (hook.function.__module__ for hook in hooks)
+            self._has_setup_hooks[item.path] = any(not it.startswith("_pytest") for it in modules)
+        return self._has_setup_hooks[item.path]
+
+    def _tidy_up_for(self, following: pytest.Item | None) -> str:
+        """Ends the launches that are done with or would sit idle on GPUs, and gives what has gone
+        wrong on ranks between tests."""
+        service = self._service
+        if following is None:
+            service.close_launches(cut_short=False)
+        elif not service.is_busy:
+            service.release_gpus(self._specs.get(following))
+        troubles, service.troubles = service.troubles, []
+        return "\n".join(troubles)
+
+    def _order(self, item: pytest.Item, following: pytest.Item | None) -> RankOrder:
+        pairs = zip(item.listchain()[:-1], following.listchain() if following else [], strict=False)
         return RankOrder(
             path=str(item.path),
-            place=place_in_file(item),
+            place=item.place if isinstance(item, ProxyTest) else place_in_file(item),
             ranks=self._specs[item].get("ranks"),
             shared_depth=sum(ours is theirs for ours, theirs in pairs),
             if_absent=item.reason if isinstance(item, StandIn) else None,
         )
 
-    def _setup(self) -> RankSetup:
-        return {**self._fixed_setup, "path": [os.fspath(entry) for entry in sys.path]}
 
-    @functools.cached_property
-    def _fixed_setup(self) -> RankSetup:
-        config: Any = self._config
-        node_ids = [argument.partition("::")[2] for argument in config.args]
-        by_test = getattr(config.option, "lf", False) or any("[" in node for node in node_ids)
-        factory = getattr(config, "_tmp_path_factory", None)
-        return RankSetup(
-            arguments=[os.fspath(argument) for argument in config.invocation_params.args],
-            path=[],
-            temp_folder=str(factory.mktemp("ranks")) if factory else "",
-            collected=self._collected,
-            selection="tests" if by_test else "functions" if any(node_ids) else "files",
-        )
-
-
-def _hide_marks(item: pytest.Item, *hidden: str) -> None:
-    """Keeps pytest from evaluating these marks in this process."""
+def _rehearse(
+    item: pytest.Item, following: pytest.Item | None, hidden_marks: list[str]
+) -> list[pytest.TestReport]:
+    """Goes through pytest's own phases here, with no fixtures and no body."""
 
     def iter_markers(name: str | None = None) -> Iterator[pytest.Mark]:
-        return iter(()) if name in hidden else type(item).iter_markers(item, name)
+        return iter(()) if name in hidden_marks else type(item).iter_markers(item, name)
 
-    vars(item)["iter_markers"] = iter_markers
+    emptied: dict[str, Any] = {"fixturenames": [], "runtest": lambda: None}
+    vars(item).update(emptied, iter_markers=iter_markers)
+    return runtestprotocol(item, log=False, nextitem=following)
 
 
 def _lacks_parameters(item: pytest.Item) -> bool:

@@ -20,6 +20,7 @@ class Ranks:
     count: int
     timeout: float | str | None = None
     fresh: bool = False
+    threads: int | None = None
 
 
 def _is_count(value: object, least: int) -> bool:
@@ -35,7 +36,7 @@ def _find(node: Node, name: str) -> pytest.Mark | None:
     return None if list(defined).count(name) > 1 else mark
 
 
-def _misuse(node: Node, mark: pytest.Mark, form: str) -> pytest.UsageError:
+def misuse(node: Node, mark: pytest.Mark, form: str) -> pytest.UsageError:
     given = [*map(repr, mark.args), *(f"{key}={value!r}" for key, value in mark.kwargs.items())]
     return pytest.UsageError(f"{node.nodeid}: expected {form}, not {mark.name}({', '.join(given)})")
 
@@ -45,7 +46,7 @@ def _counts(node: Node, mark: pytest.Mark) -> list[int]:
     counts = list(given) if isinstance(given, list | tuple | range) else [given]
     has_known_keys = mark.kwargs.keys() <= {"timeout", "fresh"}
     if not (counts and has_known_keys and all(_is_count(count, 1) for count in counts)):
-        raise _misuse(node, mark, "ranks(n or [n, ...], timeout=None, fresh=False) with n above 0")
+        raise misuse(node, mark, "ranks(n or [n, ...], timeout=None, fresh=False) with n above 0")
     return counts
 
 
@@ -80,5 +81,5 @@ def gpus(item: pytest.Item) -> int | None:
     if mark is None or not (mark.args or mark.kwargs):
         return None
     if len(mark.args) != 1 or mark.kwargs or not _is_count(mark.args[0], 0):
-        raise _misuse(item, mark, "gpus(n)")
+        raise misuse(item, mark, "gpus(n)")
     return int(mark.args[0])

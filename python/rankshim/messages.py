@@ -34,6 +34,8 @@ class Spec(_Named, total=False):
     gpus: int
     timeout: str
     default_timeout: str
+    retries: int
+    threads: int
 
 
 class Planned(TypedDict):
@@ -51,7 +53,11 @@ class SessionExit(TypedDict):
 class Evidence(TypedDict):
     reports: list[tuple[int, str]]
     deciding_report: int | None
+    is_complete: bool
+    seconds: list[float]
     warnings: list[str]
+    wear: str | None
+    earlier_cases: int
     stdout: str
     stderr: str
     launcher_output: str
@@ -65,6 +71,7 @@ class Decision(TypedDict):
     reason: str | None
     log: str | None
     evidence: Evidence
+    retried: list[Decision]
 
 
 class Leftovers(TypedDict):
@@ -77,12 +84,30 @@ class Exited(TypedDict):
     reason: str | None
 
 
-class RankReport(TypedDict):
+class Welcome(TypedDict):
+    """The `setup` message."""
+
+    rank: int
+    size: int
+    shared_folder: str | None
+    data: str
+
+
+class Run(TypedDict):
+    case: int
+    attempt: int
+    port: int | None
+    data: str
+
+
+class RankReport(TypedDict, total=False):
     verdict: Verdict | None
     reason: str | None
     has_left_body: bool
-    traceback: str | None
-    data: str | None
+    traceback: str
+    raised_at: str | None
+    is_final: bool
+    data: str
 
 
 class RankSetup(TypedDict):
@@ -91,14 +116,19 @@ class RankSetup(TypedDict):
     arguments: list[str]
     path: list[str]
     temp_folder: str
-    collected: dict[str, list[list[str]]]
-    """By file, the place of each test with a `ranks` mark that pytest's own process collected."""
+    reporters: list[str]
+    """The source files of the plugins that hear of each test in pytest's own process."""
+    seed: int
+    """For Hypothesis."""
+    collected: dict[str, list[list[str]]] | None
+    """By file, the place of each test with a `ranks` mark that pytest's own process collected, if
+    it collected at all."""
     selection: Literal["files", "functions", "tests"]
     """The least that the arguments select, and so the most of which `collected` is sure."""
 
 
 class RankOrder(TypedDict):
-    """The `data` that tells ranks which test to run."""
+    """The `data` that tells ranks which test to run. In its place, `null` has them collect."""
 
     path: str
     place: list[str]
@@ -107,6 +137,35 @@ class RankOrder(TypedDict):
     """How many of the test's collectors are to keep their fixtures for the next test."""
     if_absent: str | None
     """The reason to skip, for a test that may not exist."""
+
+
+class ListedNode(TypedDict):
+    kind: str
+    name: str
+    id: str
+    path: str
+    parent: int | None
+    """An index into the listing's collectors, or None for the session."""
+
+
+class ListedTest(ListedNode):
+    location: tuple[str, int | None, str]
+    keywords: list[str]
+    marks: list[tuple[str, list[str]]]
+    """Those that matter in pytest's own process, with their arguments."""
+    place: list[str]
+    spec: Spec
+
+
+class Listing(TypedDict):
+    """The `data` of a rank's report on a collection. Only rank 0 describes its tests."""
+
+    ids: list[str]
+    reports: list[dict[str, object]]
+    """Of the collectors that failed or were skipped."""
+    collectors: list[ListedNode]
+    tests: list[ListedTest]
+    deselected: list[ListedTest]
 
 
 def as_bytes(word: str | bytes | os.PathLike[str]) -> str:

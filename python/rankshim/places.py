@@ -8,7 +8,7 @@ import pytest
 def place_in_file(item: pytest.Item) -> list[str]:
     """With the path, this names a test even where a plugin has changed its node id."""
     chain = item.listchain()
-    file = next(index for index, node in enumerate(chain) if isinstance(node, pytest.File))
+    file = next((index for index, node in enumerate(chain) if isinstance(node, pytest.File)), 0)
     *collectors, name = (node.name for node in chain[file + 1 :])
     # A stand-in for a method has its class in its name.
     return (

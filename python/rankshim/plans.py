@@ -2,45 +2,74 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
+from collections.abc import Iterator
 
 import pytest
 
 from rankshim import specs
+from rankshim.messages import Spec
 from rankshim.service import Service
 
 HAS_XFAIL_RULE = pytest.StashKey[bool]()
 
 
-def apply(config: pytest.Config, items: list[pytest.Item], collected: list[pytest.Item]) -> None:
-    """`collected` holds the deselected tests too."""
-    # On a large suite, collections over pytest's heap would take longer than the work.
+@contextlib.contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """On a large suite, collections over pytest's heap would take longer than the work."""
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        _apply(config, items, collected)
+        yield
     finally:
         if was_collecting:
             gc.enable()
 
 
-def _apply(config: pytest.Config, items: list[pytest.Item], collected: list[pytest.Item]) -> None:
+def apply(config: pytest.Config, items: list[pytest.Item], collected: list[pytest.Item]) -> None:
+    """For the tests that this process collected. `collected` holds the deselected ones too."""
     service = Service(config)
-    described = [specs.describe(item) for item in items]
-    for plan in service.plan(described):
-        item, spec = items[plan["index"]], described[plan["index"]]
-        if plan["skip"] is not None:
-            is_pinned = config.option.rankshim_workers == "pin" and (plan["gpus_needed"] or 0) > 1
-            hint = " (--rankshim-workers=pin gives each worker one GPU)" if is_pinned else ""
-            item.add_marker(pytest.mark.skip(reason=plan["skip"] + hint))
-        elif plan["xfail"] is not None and not specs.runs_elsewhere(spec):
-            item.add_marker(pytest.mark.xfail(reason=plan["xfail"], strict=True))
-            item.stash[HAS_XFAIL_RULE] = True
-    pairs = zip(items, described, strict=True)
-    elsewhere = {item: spec for item, spec in pairs if specs.runs_elsewhere(spec)}
+    with without_garbage_collection():
+        elsewhere = mark_as_planned(config, service, {item: specs.describe(item) for item in items})
     if not elsewhere:
         service.stop()
         return
     from rankshim.dispatch import Dispatcher
+    from rankshim.rank_setup import SetupMaker
 
-    config.pluginmanager.register(Dispatcher(config, service, elsewhere, collected))
+    config.pluginmanager.register(Dispatcher(service, elsewhere, SetupMaker(config, collected)))
+
+
+def mark_as_planned(
+    config: pytest.Config, service: Service, described: dict[pytest.Item, Spec]
+) -> dict[pytest.Item, Spec]:
+    """Marks the tests that are to skip or fail, and gives those that run in other processes."""
+    if outer_ranks := service.outer_ranks():
+        _run_in_place(config, described, outer_ranks)
+        elsewhere = {}
+    else:
+        elsewhere = {item: spec for item, spec in described.items() if specs.runs_elsewhere(spec)}
+    items = list(described)
+    for plan in service.plan(list(described.values())):
+        item = items[plan["index"]]
+        if plan["skip"] is not None:
+            is_pinned = config.option.rankshim_workers == "pin" and (plan["gpus_needed"] or 0) > 1
+            hint = " (--rankshim-workers=pin gives each worker one GPU)" if is_pinned else ""
+            item.add_marker(pytest.mark.skip(reason=plan["skip"] + hint))
+        elif plan["xfail"] is not None and item not in elsewhere:
+            item.add_marker(pytest.mark.xfail(reason=plan["xfail"], strict=True))
+            item.stash[HAS_XFAIL_RULE] = True
+    return elsewhere
+
+
+def _run_in_place(config: pytest.Config, described: dict[pytest.Item, Spec], size: int) -> None:
+    """Under `mpiexec pytest` this process is a rank already, and can launch nothing."""
+    from rankshim.fixtures import SharedFolder, folder_of_rank_zero
+
+    if any("ranks" in spec for spec in described.values()):
+        SharedFolder(folder_of_rank_zero).register_once(config)
+    for item, spec in described.items():
+        if (ranks := spec.get("ranks", size)) != size:
+            reason = f"needs {ranks} rank{'s' * (ranks > 1)}, but pytest itself runs on {size}"
+            item.add_marker(pytest.mark.skip(reason=reason))

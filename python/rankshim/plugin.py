@@ -8,24 +8,26 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from rankshim.roles import SUITE_RANKS, is_rank
+
 if TYPE_CHECKING:
     from collections.abc import Generator
 
     from rankshim.runner import Runner
 
-RANK_PLUGIN = "rankshim-rank"
-"""The name under which `rankshim.rank` registers itself inside a rank."""
-
-
-def _is_rank(config: pytest.Config) -> bool:
-    return config.pluginmanager.has_plugin(RANK_PLUGIN)
-
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("rankshim").addoption
+    add(
+        "--rankshim-ranks", metavar="N", help="run every test on ranks: N, unless it states a count"
+    )
     add("--rankshim", action="store_true", help="apply rankshim's rules to every test")
     add("--rankshim-rules", metavar="FILE", help="apply the rules in FILE to every test")
-    add("--rankshim-launcher", metavar="COMMAND", help="what starts the ranks (mpiexec)")
+    add(
+        "--rankshim-launcher",
+        metavar="COMMAND",
+        help="what starts the ranks: mpiexec by default, or srun, torchrun, fork and the like",
+    )
     add("--rankshim-fresh", action="store_true", help="give each test its own launch")
     add("--rankshim-isolate", action="store_true", help="run unmarked tests in a worker too")
     add(
@@ -33,6 +35,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         choices=["spread", "pin"],
         help="size `-n auto` by the machine, and give each xdist worker a GPU",
     )
+    parser.addini("rankshim_ranks", "as --rankshim-ranks")
     parser.addini("rankshim_rules", "as --rankshim-rules, relative to this file")
     parser.addini("rankshim_launcher", "as --rankshim-launcher", default="mpiexec")
     parser.addini(
@@ -40,11 +43,23 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    mode = early_config.known_args_namespace.rankshim_workers
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None, None, None]:
+    _give_worker_its_gpu(early_config)
+    given = early_config.known_args_namespace.rankshim_ranks
+    if ranks := given or early_config.getini("rankshim_ranks"):
+        from rankshim import suite
+
+        suite.begin(early_config, parser, args, str(ranks))
+    return (yield)
+
+
+def _give_worker_its_gpu(config: pytest.Config) -> None:
+    mode = config.known_args_namespace.rankshim_workers
     worker = os.environ.get("PYTEST_XDIST_WORKER")
-    if mode and worker and not _is_rank(early_config):
+    if mode and worker and not is_rank(config):
         from rankshim import binary
 
         placements = binary.ask("--devices", "--format=json")["placements"]
@@ -63,7 +78,7 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
 
 def pytest_configure(config: pytest.Config) -> None:
     for marker in (
-        "ranks(n, *, timeout=None, fresh=False): run on n MPI ranks, or on each n of a list",
+        "ranks(n, *, timeout=None, fresh=False): run on n ranks, or on each n of a list",
         "gpus(n): the test needs n GPUs, and is skipped where there are fewer",
     ):
         config.addinivalue_line("markers", marker)
@@ -73,7 +88,8 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_make_collect_report(
     collector: pytest.Collector,
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-    if not isinstance(collector, pytest.Module) or _is_rank(collector.config):
+    config = collector.config
+    if not isinstance(collector, pytest.Module) or is_rank(config) or SUITE_RANKS in config.stash:
         return (yield)
     source = collector.path.read_bytes() if os.access(collector.path, os.R_OK) else b""
     if b"mark.ranks" not in source:
@@ -101,11 +117,11 @@ def pytest_collection_modifyitems(
 ) -> Generator[None, None, None]:
     collected = items.copy()
     yield
-    if _is_rank(config):
+    if is_rank(config):
         return
     option = config.option
     has_rules = bool(option.rankshim or option.rankshim_rules or config.getini("rankshim_rules"))
-    if not (has_rules or option.rankshim_isolate):
+    if not (has_rules or option.rankshim_isolate or SUITE_RANKS in config.stash):
         items = [
             item
             for item in items

@@ -2,113 +2,198 @@
 
 from __future__ import annotations
 
-import copy
 import json
+import os
+import shlex
+import time
 import warnings
 from collections import defaultdict
-from typing import Any
+from collections.abc import Collection
+from typing import Any, Literal, NoReturn
 
 import pytest
 
-from rankshim.messages import Decision
+from rankshim.messages import Decision, Spec
+
+Phase = Literal["setup", "call", "teardown"]
+PHASES: tuple[Phase, ...] = ("setup", "call", "teardown")
 
 
-class Result:
-    def __init__(self, item: pytest.Item, decision: Decision, size: int | None) -> None:
-        """`size` is None for an isolated test."""
-        self._item, self._decision, self._size = item, decision, size
-        self._evidence = decision["evidence"]
-        self._reports = [(rank, json.loads(data)) for rank, data in self._evidence["reports"]]
+def of_test(item: pytest.Item, spec: Spec, decision: Decision) -> list[pytest.TestReport]:
+    """Passes the test's warnings on, and gives its reports. The last is its teardown's."""
+    evidence, reruns = decision["evidence"], []
+    pass_on_warnings(item.config, evidence["warnings"], "runtest", item.nodeid)
+    if evidence["wear"]:
+        line = (item.location[1] or 0) + 1
+        wear = json.dumps(["PytestWarning", evidence["wear"], str(item.path), line])
+        pass_on_warnings(item.config, [wear], "runtest", item.nodeid)
+    # Only pytest-rerunfailures knows how to show a rerun.
+    for number, attempt in enumerate(decision["retried"] if "retries" in spec else []):
+        failure = next(each for each in _Attempt(item, spec, attempt).reports() if each.failed)
+        vars(failure).update(outcome="rerun", rerun=number)
+        reruns.append(failure)
+    return reruns + _Attempt(item, spec, decision).reports()
 
-    def pass_on_output_and_warnings(self) -> None:
-        item, evidence = self._item, self._evidence
+
+def of_error(item: pytest.Item, setup: pytest.CallInfo[Any]) -> list[pytest.TestReport]:
+    """For an exception in this process."""
+    return [pytest.TestReport.from_item_and_call(item, setup), _plain(item, "teardown")]
+
+
+def pass_on_warnings(config: pytest.Config, given: list[str], when: str, nodeid: str) -> None:
+    for category, text, file, line in map(json.loads, given):
+        warning = warnings.WarningMessage(text, type(category, (Warning,), {}), file, line)
+        arguments = {"warning_message": warning, "when": when, "nodeid": nodeid, "location": None}
+        config.hook.pytest_warning_recorded.call_historic(kwargs=arguments)
+
+
+def add_failure(report: pytest.TestReport, text: str) -> None:
+    if report.failed:
+        _add_notes(report, [("also", text)])
+    else:
+        report.outcome, report.longrepr = "failed", text
+        vars(report).pop("wasxfail", None)
+
+
+def load(config: pytest.Config, data: dict[str, Any]) -> Any:
+    """A report of any kind, from what a rank made of it. That takes `data` apart."""
+    # JSON has turned tuples into lists.
+    for key in ("longrepr", "location"):
+        if isinstance(data.get(key), list):
+            data[key] = tuple(data[key])
+    for key in ("sections", "user_properties"):
+        if key in data:
+            data[key] = [tuple(pair) for pair in data[key]]
+    report = config.hook.pytest_report_from_serializable(config=config, data=data)
+    if isinstance(labels := data.get("_subtest.context", {}).get("kwargs"), dict):
+        # Loading has put each label's text into quotes once more.
+        object.__setattr__(report.context, "kwargs", labels)
+    return report
+
+
+def is_subtest(report: pytest.TestReport) -> bool:
+    return type(report) is not pytest.TestReport
+
+
+class _Attempt:
+    def __init__(self, item: pytest.Item, spec: Spec, decision: Decision) -> None:
+        self._item, self._decision, self._evidence = item, decision, decision["evidence"]
+        self._size = spec.get("ranks")
+        """None for an isolated test."""
+        self._heard: list[tuple[int, pytest.TestReport]] = [
+            (rank, load(item.config, {**json.loads(data), "nodeid": item.nodeid}))
+            for rank, data in self._evidence["reports"]
+        ]
+        self._failures = [
+            (rank, each, each.longreprtext) for rank, each in self._heard if each.failed
+        ]
+
+    def reports(self) -> list[pytest.TestReport]:
+        """Those of the rank that decided the verdict, and plain ones for what simply passed."""
+        deciding = self._evidence["deciding_report"]
+        has_passed = self._decision["verdict"] in ("passed", "flaky")
+        if deciding is None and not has_passed:
+            shown = self._of_verdict()
+        else:
+            lead = 0 if deciding is None else self._heard[deciding][0]
+            shown = self._of_rank(lead)
+        output = self._output()
+        for report in shown:
+            if not is_subtest(report):
+                report.sections += output
+                report.duration = self._evidence["seconds"][PHASES.index(report.when)]
+        return shown
+
+    def _of_rank(self, lead: int) -> list[pytest.TestReport]:
+        own = {it.when: it for rank, it in self._heard if rank == lead and not is_subtest(it)}
+        setup, call, teardown = (own.get(phase) or _plain(self._item, phase) for phase in PHASES)
+        subtests = self._subtests()
+        shown = [setup, *subtests, call, teardown] if setup.passed else [setup, teardown]
+        if self._failures and self._decision["verdict"] != "xpassed":
+            self._name_ranks([report for report in shown if report.failed])
+        has_own_failure = any(report.failed for report in own.values())
+        if not self._evidence["is_complete"] and call.passed and not has_own_failure:
+            add_failure(call, "the ranks were ended before all had finished the test")
+        return shown
+
+    def _subtests(self) -> list[pytest.TestReport]:
+        """Each as the first rank that failed it saw it, or else as rank 0 did."""
+        subtests = [(rank, report) for rank, report in self._heard if is_subtest(report)]
+        teller = {report.head_line: rank for rank, report in reversed(subtests) if report.failed}
+        return [report for rank, report in subtests if rank == teller.get(report.head_line, 0)]
+
+    def _of_verdict(self) -> list[pytest.TestReport]:
+        """For a verdict that is not one rank's, such as a crash or a rule's."""
+        phase: Phase = "setup" if self._item.config.option.setuponly else "call"
+        ending: pytest.CallInfo[None] = pytest.CallInfo.from_call(self._raise_verdict, phase)
+        report = pytest.TestReport.from_item_and_call(self._item, ending)
+        if self._decision["verdict"] == "xfailed":
+            report.outcome, report.wasxfail = "skipped", self._decision["reason"] or ""
+        return [
+            *([_plain(self._item, "setup")] if phase == "call" else []),
+            report,
+            _plain(self._item, "teardown"),
+        ]
+
+    def _raise_verdict(self) -> NoReturn:
+        reason = self._decision["reason"] or ""
+        if self._decision["verdict"] == "skipped":
+            raise pytest.skip.Exception(reason, _use_item_location=True)
+        tracebacks = [f"rank {rank}:\n{text}" for rank, _, text in self._failures]
+        parts = [reason, *tracebacks[:1], self._evidence["launcher_output"].strip(), self._advice()]
+        pytest.fail("\n".join(filter(None, parts)), pytrace=False)
+
+    def _output(self) -> list[tuple[str, str]]:
+        evidence = self._evidence
         stderr = evidence["stderr"]
         if evidence["launcher_output"] and evidence["deciding_report"] is not None:
             stderr += f"[launcher]\n{evidence['launcher_output']}"
-        item.add_report_section("call", "stdout", evidence["stdout"])
-        item.add_report_section("call", "stderr", stderr)
-        for category, text, file, line in map(json.loads, evidence["warnings"]):
-            warning = warnings.WarningMessage(text, type(category, (Warning,), {}), file, line)
-            arguments = {"when": "runtest", "nodeid": item.nodeid, "location": None}
-            recorded = item.config.hook.pytest_warning_recorded
-            recorded.call_historic(kwargs={"warning_message": warning, **arguments})
+        streams = {"stdout": evidence["stdout"], "stderr": stderr}
+        return [(f"Captured {name} call", text) for name, text in streams.items() if text]
 
-    def raise_unless_reported(self) -> None:
-        """Gives pytest a verdict that is not one rank's, such as a crash or a rule's."""
-        verdict, reason = self._decision["verdict"], self._decision["reason"] or ""
-        if self._evidence["deciding_report"] is not None:
-            return
-        if verdict == "skipped":
-            raise pytest.skip.Exception(reason, _use_item_location=True)
-        if verdict == "xfailed":
-            pytest.xfail(reason)
-        tracebacks = [f"rank {rank}:\n{each.longreprtext}" for rank, each in self._failures()]
-        parts = [reason, *tracebacks[:1], self._evidence["launcher_output"].strip(), self._log()]
-        pytest.fail("\n".join(filter(None, parts)), pytrace=False)
-
-    def fill(self, report: pytest.TestReport) -> None:
-        """Makes `report`, which this process made for an empty phase, tell what the ranks did.
-
-        It becomes that of the rank whose report gave the verdict.
-        """
-        if self._evidence["deciding_report"] is None:
-            return
-        lead, deciding = self._reports[self._evidence["deciding_report"]]
-        in_phase = [(rank, data) for rank, data in self._reports if data["when"] == report.when]
-        # A phase's own report follows those of its subtests.
-        of_lead = [data for rank, data in in_phase if rank == lead]
-        if not of_lead:
-            return
-        shown = deciding if deciding["when"] == report.when else of_lead[-1]
-        report.outcome, report.longrepr = (
-            shown["outcome"],
-            shown["longrepr"] and self._load(shown).longrepr,
-        )
-        report.duration = max(data["duration"] for _, data in in_phase)
-        report.user_properties = [(name, value) for name, value in shown["user_properties"]]
-        report.sections += [(title, text) for title, text in shown["sections"]]
-        if "wasxfail" in shown:
-            report.wasxfail = shown["wasxfail"]
-        if report.failed and self._decision["verdict"] != "xpassed":
-            self._name_ranks(report, lead)
-
-    def _name_ranks(self, report: pytest.TestReport, lead: int) -> None:
+    def _name_ranks(self, shown: list[pytest.TestReport]) -> None:
         # Whole tracebacks differ by the addresses in them.
-        alike: dict[str, dict[int, str]] = defaultdict(dict)
-        for rank, each in self._failures():
-            if rank != lead or each.when == report.when:
-                alike[_gist(each)][rank] = each.longreprtext
-        ranks = list(alike.pop(_gist(report)))
-        notes = [(f"also on {_listed(list(rest))}", rest[min(rest)]) for rest in alike.values()]
-        where = f"failed on {_listed(ranks)} of {self._size}"
-        notes.append((where if self._size else "failed in the worker", self._log()))
-        longrepr: Any = report.longrepr
-        if not hasattr(longrepr, "addsection"):
-            report.longrepr = "\n".join([str(longrepr), *(f"{a}\n{b}" for a, b in notes)])
-            return
-        if self._size and longrepr.reprcrash:
-            longrepr.reprcrash.message = f"{_listed(ranks)}: {longrepr.reprcrash.message}"
+        alike: dict[tuple[str | None, str], dict[int, str]] = defaultdict(dict)
+        for rank, report, text in self._failures:
+            alike[report.head_line, _gist(report)][rank] = text
+        keys = [(report.head_line, _gist(report)) for report in shown]
+        unshown = [ranks for key, ranks in alike.items() if key not in keys]
+        notes = [(f"also on {listed(ranks)}", ranks[min(ranks)]) for ranks in unshown]
+        for report, key in zip(shown, keys, strict=True):
+            ranks = listed(alike[key])
+            where = f"failed on {ranks} of {self._size}" if self._size else "failed in the worker"
+            if self._size and (crash := getattr(report.longrepr, "reprcrash", None)):
+                crash.message = f"{ranks}: {crash.message}"
+            _add_notes(report, [*notes, (where, self._advice())])
+            notes = []
+
+    def _advice(self) -> str:
+        lines = [f"log: {self._decision['log']}"] if self._decision["log"] else []
+        if earlier := self._evidence["earlier_cases"]:
+            path = os.path.relpath(self._item.path, self._item.config.invocation_params.dir)
+            node = shlex.quote(path + "".join(self._item.nodeid.partition("::")[1:]))
+            lines.append(
+                f"{earlier} test{'s' * (earlier > 1)} ran in these processes before; to rule that"
+                f" out, run again with: --rankshim-fresh {node}"
+            )
+        return "\n".join(lines)
+
+
+def _plain(item: pytest.Item, phase: Phase) -> pytest.TestReport:
+    now = time.time()
+    keywords: Any = dict.fromkeys(item.keywords, 1)
+    return pytest.TestReport(
+        item.nodeid, item.location, keywords, "passed", None, phase, start=now, stop=now
+    )
+
+
+def _add_notes(report: pytest.TestReport, notes: list[tuple[str, str]]) -> None:
+    longrepr: Any = report.longrepr
+    if hasattr(longrepr, "addsection"):
         for title, text in notes:
             longrepr.addsection(title, text)
-
-    def _failures(self) -> list[tuple[int, pytest.TestReport]]:
-        failed = ((rank, data) for rank, data in self._reports if data["outcome"] == "failed")
-        return [(rank, self._load(data)) for rank, data in failed]
-
-    def _load(self, data: dict[str, Any]) -> pytest.TestReport:
-        config, data = self._item.config, dict(data)
-        # JSON has turned the tuple of a skip's place and reason into a list.
-        if isinstance(data["longrepr"], list):
-            data["longrepr"] = tuple(data["longrepr"])
-        # Loading takes a traceback's data apart.
-        data["longrepr"] = copy.deepcopy(data["longrepr"])
-        report: pytest.TestReport = config.hook.pytest_report_from_serializable(
-            config=config, data=data
-        )
-        return report
-
-    def _log(self) -> str:
-        return f"log: {self._decision['log']}" if self._decision["log"] else ""
+    else:
+        report.longrepr = "\n".join([str(longrepr), *(f"{a}\n{b}" for a, b in notes)])
 
 
 def skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
@@ -127,5 +212,5 @@ def _gist(report: pytest.TestReport) -> str:
     return f"{crash.path}:{crash.lineno} {headline(report)}" if crash else report.longreprtext
 
 
-def _listed(ranks: list[int]) -> str:
+def listed(ranks: Collection[int]) -> str:
     return ("rank " if len(ranks) == 1 else "ranks ") + ", ".join(map(str, sorted(ranks)))

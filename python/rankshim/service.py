@@ -15,7 +15,7 @@ from typing import Any
 import pytest
 
 from rankshim import binary
-from rankshim.channel import Channel
+from rankshim.channel import SocketChannel
 from rankshim.messages import (
     Decision,
     Leftovers,
@@ -31,12 +31,12 @@ from rankshim.messages import (
 
 def start(
     config: pytest.Config, command: tuple[Spec, list[str]] | None = None, **popen: Any
-) -> tuple[subprocess.Popen[Any], Channel]:
+) -> tuple[subprocess.Popen[Any], SocketChannel]:
     """Starts a service for this session, or one that only runs `command`."""
     ours, its = socket.socketpair()
     with its:
         process = subprocess.Popen([binary.path(), "--serve"], stdin=its.fileno(), **popen)
-    channel = Channel(ours)
+    channel = SocketChannel(ours)
     with contextlib.suppress(ConnectionError):
         channel.send(session=_session(config), command=command)
     return process, channel
@@ -64,30 +64,58 @@ class Service:
 
     def __init__(self, config: pytest.Config) -> None:
         self.holds_gpus = False
+        self.is_busy = False
+        """Whether tests are under way, so that `next_decision` is all that can be asked."""
         self.troubles: list[str] = []
         """What went wrong on ranks between tests, for the next teardown to report."""
         self._config = config
-        self._running: tuple[subprocess.Popen[Any], Channel] | None = None
+        self._running: tuple[subprocess.Popen[Any], SocketChannel] | None = None
         self._case = 0
+        self._outer_ranks: int | None = None
         self._environment: object = None
         config.add_cleanup(self.stop)
+
+    def outer_ranks(self) -> int | None:
+        """The size of the job that pytest itself is a rank of."""
+        with self._conversation():
+            return self._outer_ranks
 
     def plan(self, tests: list[Spec]) -> list[Planned]:
         with self._conversation() as channel:
             channel.send(plan=tests)
             return list(self._reply(channel)[1])
 
-    def run(self, test: Spec, order: RankOrder, setup: RankSetup) -> Decision:
-        self._case += 1
+    def collect(self, test: Spec, setup: RankSetup) -> Decision:
         with self._conversation() as channel:
             self._share_environment(channel, setup)
-            channel.send(run={"case": self._case, "test": test, "data": json.dumps(order)})
+            channel.send(collect={"case": self._case + 1, "test": test, "data": "null"})
+        self.is_busy = True
+        return self.next_decision()
+
+    def note_failed_collection(self, test: Spec, reason: str) -> None:
+        self._ask(collection_failed={"test": test, "reason": as_text(reason)})
+
+    def begin(self, tests: list[tuple[Spec, RankOrder]], setup: RankSetup) -> None:
+        """The service may stop after any of them, and is then no longer busy."""
+        errands = [
+            {"case": case, "test": test, "data": json.dumps(order)}
+            for case, (test, order) in enumerate(tests, self._case + 1)
+        ]
+        with self._conversation() as channel:
+            self._share_environment(channel, setup)
+            channel.send(run=errands)
+        self.is_busy = True
+
+    def next_decision(self) -> Decision:
+        self._case += 1
+        with self._conversation() as channel:
             while True:
                 kind, body = self._reply(channel)
                 if kind == "output" and body["case"] == self._case:
                     print(body["text"], end="", file=getattr(sys, body["stream"]), flush=True)
                 elif kind == "decided" and body["decision"]["case"] == self._case:
                     self._note(body["leftovers"])
+                    self.is_busy = not body["is_last"]
                     decision: Decision = body["decision"]
                     return decision
 
@@ -99,14 +127,16 @@ class Service:
             self._ask(release={"next": following})
 
     def close_launches(self, *, cut_short: bool) -> None:
-        if self._running and self._running[0].poll() is None:
+        if self.is_busy:
+            self.stop()
+        elif self._running and self._running[0].poll() is None:
             self._ask(close={"cut_short": cut_short})
 
     def stop(self) -> None:
         """Cancels whatever is still under way, and waits for that."""
         if self._running:
             (process, channel), self._running = self._running, None
-            self._environment, self.holds_gpus = None, False
+            self._environment, self.holds_gpus, self.is_busy = None, False, False
             channel.close()
             process.terminate()
             process.wait()
@@ -117,11 +147,15 @@ class Service:
             self._note(self._reply(channel)[1])
 
     @contextlib.contextmanager
-    def _conversation(self) -> Iterator[Channel]:
-        if self._running and self._running[0].poll() is not None:
+    def _conversation(self) -> Iterator[SocketChannel]:
+        if self._running and not self.is_busy and self._running[0].poll() is not None:
             self.stop()
-        self._running = self._running or start(self._config, cwd=self._config.invocation_params.dir)
         try:
+            if self._running is None:
+                # `os.environ` lacks what MPI has set, if a plugin or a test file initialised it.
+                folder = self._config.invocation_params.dir
+                self._running = start(self._config, cwd=folder, env=os.environ)
+                self._outer_ranks = self._reply(self._running[1])[1]["outer_ranks"]
             yield self._running[1]
         except (EOFError, ConnectionError):
             self.stop()
@@ -130,7 +164,7 @@ class Service:
             self.stop()
             raise
 
-    def _reply(self, channel: Channel) -> tuple[str, Any]:
+    def _reply(self, channel: SocketChannel) -> tuple[str, Any]:
         kind, body = channel.receive()
         if kind == "refused":
             raise pytest.UsageError(f"rankshim: {body}")
@@ -140,8 +174,7 @@ class Service:
         self.holds_gpus = leftovers["holds_gpus"]
         self.troubles += leftovers["troubles"]
 
-    def _share_environment(self, channel: Channel, setup: RankSetup) -> None:
-        """`os.environ` lacks what MPI would have set, had a test module initialised it."""
+    def _share_environment(self, channel: SocketChannel, setup: RankSetup) -> None:
         # With a seed each, ranks would order a set of parameters differently.
         # Iterating over `os.environb` would check each name and value again, for each test.
         variables = {b"PYTHONHASHSEED": b"0", **vars(os.environb)["_data"]}

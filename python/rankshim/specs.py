@@ -6,8 +6,9 @@ from typing import Any
 
 import pytest
 
-from rankshim import marks
+from rankshim import foreign_marks, marks, reruns
 from rankshim.messages import Spec, as_text
+from rankshim.roles import SUITE_RANKS
 
 
 def describe(item: pytest.Item) -> Spec:
@@ -16,10 +17,15 @@ def describe(item: pytest.Item) -> Spec:
     marked = {mark.name for mark in item.iter_markers()}
     if "gpus" in marked and (gpus := marks.gpus(item)) is not None:
         spec["gpus"] = gpus
-    if "ranks" in marked and (ranks := marks.ranks(item)):
+    ranks = marks.ranks(item) if "ranks" in marked else None
+    if ranks is None and SUITE_RANKS in item.config.stash:
+        ranks = foreign_marks.ranks(item)
+    if ranks:
         spec.update({"ranks": ranks.count, "fresh": option.rankshim_fresh or bool(ranks.fresh)})
         if ranks.timeout is not None:
             spec["timeout"] = str(ranks.timeout)
+        if ranks.threads is not None:
+            spec["threads"] = ranks.threads
     elif option.rankshim_isolate and isinstance(item, pytest.Function):
         spec.update({"isolated": True, "fresh": option.rankshim_fresh})
     if runs_elsewhere(spec) and (limit := _pytest_timeouts_limit(item)) is not None:
@@ -27,6 +33,8 @@ def describe(item: pytest.Item) -> Spec:
             spec.setdefault("timeout", str(limit))
         else:
             spec["default_timeout"] = str(limit)
+    if runs_elsewhere(spec) and (retries := reruns.count(item)):
+        spec["retries"] = retries
     return spec
 
 

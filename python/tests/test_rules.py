@@ -42,7 +42,8 @@ def test_installing_changes_nothing_and_imports_little(project):
         CASES
         + """
     def test_imports():
-        assert sorted(m for m in sys.modules if "rankshim" in m) == ["rankshim", "rankshim.plugin"]
+        ours = {name for name in sys.modules if name.startswith("rankshim.")}
+        assert ours == {"rankshim.plugin", "rankshim.roles"}
     """
     )
     project.run().assert_outcomes(passed=5, failed=1)

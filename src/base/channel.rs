@@ -29,9 +29,12 @@ impl<In: DeserializeOwned, Out: Serialize> Channel<In, Out> {
 
     /// A peer that has gone is noticed by `receive`.
     pub fn send(&self, message: &Out) {
-        let mut line = serde_json::to_vec(message).expect("a message is plain data");
-        line.push(b'\n');
-        let _ = (&self.socket).write_all(&line);
+        self.send_line(&line_of(message));
+    }
+
+    /// For a message that goes to many, and is encoded once by [`line_of`].
+    pub fn send_line(&self, line: &[u8]) {
+        let _ = (&self.socket).write_all(line);
     }
 
     /// The next message, if a whole one has arrived. This never waits.
@@ -72,6 +75,12 @@ impl<In: DeserializeOwned, Out: Serialize> Channel<In, Out> {
     pub fn finish_sending(&self) {
         let _ = self.socket.shutdown(Shutdown::Write);
     }
+}
+
+pub fn line_of(message: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(message).expect("a message is plain data");
+    line.push(b'\n');
+    line
 }
 
 impl<In, Out> AsFd for Channel<In, Out> {

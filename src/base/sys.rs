@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::ptr;
 use std::time::Duration;
 
-use rustix::process::{PTracer, Pid, Signal};
+use rustix::process::{PTracer, Pid, Signal, Uid};
 
 fn check(result: c_int) -> io::Result<c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -39,6 +39,17 @@ pub fn process_group() -> Option<Pid> {
 pub fn session() -> Option<Pid> {
     // SAFETY: `getsid` has no preconditions, and cannot fail for the caller itself.
     Pid::from_raw(unsafe { libc::getsid(0) })
+}
+
+/// The user at the other end of a local socket, and the process if it is in our PID namespace.
+pub fn peer(socket: BorrowedFd) -> io::Result<(Uid, Option<Pid>)> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let (fd, mut size) = (socket.as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
+    // SAFETY: the kernel writes at most `size` bytes.
+    check(unsafe {
+        libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut size)
+    })?;
+    Ok((Uid::from_raw(peer.uid), Pid::from_raw(peer.pid)))
 }
 
 /// Closes a descriptor above stderr if this process inherited it, and leaves alone any of our own.

@@ -2,10 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use super::launch::{Event, WarmLaunch};
+use super::launch::WarmLaunch;
 use super::messages::{CaseId, ToRank};
 use super::parts::Parts;
+use super::ranks::Event;
 use super::transcript::Transcript;
+use super::wear::History;
 use crate::verdict::Outcome;
 
 /// How long ranks get to tear down their session's fixtures and finalise MPI.
@@ -18,17 +20,22 @@ pub struct Attempt<'t, 'a, 'l> {
     pub launch: &'t mut WarmLaunch<'l>,
     pub parts: &'t mut Parts<'a>,
     pub transcript: &'t mut Transcript<'a>,
+    pub history: &'t mut History,
 }
 
 impl Attempt<'_, '_, '_> {
     /// Runs the case. The launch is ended unless it `may_stay_warm` and is fit for another case.
-    pub fn run(mut self, data: &str, may_stay_warm: bool) {
-        self.listen_until(|attempt| attempt.launch.is_ready());
-        if !self.launch.is_ready() {
+    pub fn run(mut self, order: &ToRank, may_stay_warm: bool) {
+        self.listen_until(|attempt| attempt.launch.ranks.are_ready());
+        if !self.launch.ranks.are_ready() {
             return self.give_up_launching();
         }
-        self.launch.send(&ToRank::Run { case: self.case, data: data.into() });
+        self.launch.ranks.send(order);
         self.listen_until(|attempt| attempt.parts.is_complete());
+        if self.parts.begin_settling() {
+            self.launch.ranks.send(&ToRank::Settle {});
+            self.listen_until(|attempt| attempt.parts.is_complete());
+        }
         self.launch.take_output(self.transcript);
         if self.parts.is_complete() { self.leave(may_stay_warm) } else { self.break_off() }
     }
@@ -81,9 +88,18 @@ impl Attempt<'_, '_, '_> {
 
     /// Closes a launch whose ranks have all finished the case, unless it can take another.
     fn leave(self, may_stay_warm: bool) {
-        if self.parts.has_failed() || self.parts.has_xfailed() {
+        self.launch.cases_run += usize::from(!self.parts.ran_in_forks());
+        if self.parts.may_have_upset_ranks() {
+            return drop(self.launch.close(HURRIED_CLOSE_PATIENCE, self.transcript));
+        }
+        let replacement = may_stay_warm.then(|| self.history.judge(&self.parts.wear)).flatten();
+        let is_fit =
+            replacement.is_none() && (self.parts.is_in_step() || self.parts.ran_in_forks());
+        let is_in_doubt = replacement.as_ref().is_some_and(|it| it.is_in_doubt);
+        self.parts.evidence.wear = replacement.and_then(|it| it.warning);
+        if is_in_doubt {
             self.launch.close(HURRIED_CLOSE_PATIENCE, self.transcript);
-        } else if !(may_stay_warm && self.parts.is_in_step())
+        } else if !(may_stay_warm && is_fit)
             && let Some(failure) = unclean_end(self.launch.close(CLOSE_PATIENCE, self.transcript))
         {
             self.parts.add(failure, None);

@@ -2,35 +2,29 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener};
-use std::time::{Duration, Instant, SystemTime};
+use std::net::{Ipv4Addr, TcpListener};
+use std::time::{Duration, Instant};
 
-use rustix::buffer::spare_capacity;
-use rustix::event::{PollFd, PollFlags, Timespec, epoll};
 use rustix::stdio::{dup2_stderr, dup2_stdout};
 
-use super::messages::{Bytes, CaseId, FromRank, Step, Stream, ToRank};
-use super::ranks::{Output, Rank};
+use super::messages::Stream;
+use super::ranks::{Event, Output, Ranks};
+use super::session::Starter;
 use super::transcript::{Speaker, Transcript};
-use crate::command::rank::rank_in;
+use crate::base::env;
+use crate::command::Obstacle;
 use crate::machine::Machine;
 use crate::plan::{Plan, Test};
-use crate::process::{self, Cancellation, Order, Signals, Watchdog};
-use crate::record::files::Files;
-use crate::run::{Placement, cannot_supervise};
+use crate::process::{Cancellation, Order, Signals, Watchdog};
+use crate::roster::Roster;
+use crate::run::{Case, Placement, Watching, cannot_supervise};
 use crate::supervise::{Launch, Report};
 use crate::verdict::{Judge, Outcome};
 
 /// Lets the ranks print their Python stacks before the watchdog ends them.
 const STACK_PAUSE: Duration = Duration::from_millis(200);
-
-/// Something that a rank did, with the rank's number.
-pub enum Event {
-    Progress(usize, CaseId, Step),
-    Gone(usize),
-}
+/// Set by the plugin, so that all ranks see one order in a set.
+const HASH_SEED: &str = "PYTHONHASHSEED";
 
 /// What a launch needs of the service.
 #[derive(Clone, Copy)]
@@ -39,97 +33,84 @@ pub struct Host<'a> {
     pub signals: &'a Signals,
 }
 
+/// What a launch is for.
+#[derive(Clone, Copy)]
+pub struct Purpose<'a> {
+    pub test: &'a Test,
+    pub plan: &'a Plan<'a>,
+    pub starter: Starter,
+    /// What its ranks are told first.
+    pub setup_data: &'a str,
+}
+
 pub struct WarmLaunch<'a> {
     pub placement: Placement,
-    pub size: usize,
+    pub ranks: Ranks,
+    /// How many tests have run in the ranks' own processes.
+    pub cases_run: usize,
     signals: &'a Signals,
     watchdog: Watchdog<'a, Report>,
     launcher_output: Output,
-    listener: UnixListener,
-    rank_setup: String,
-    ranks: Vec<Rank>,
-    /// The ranks' sockets. Unlike `poll`, this tells in which order they became ready, and so
-    /// which rank died first when the launcher has ended the others since.
-    arrivals: OwnedFd,
     /// The launch's own, once it has ended.
     outcome: Option<Outcome>,
 }
 
 impl<'a> WarmLaunch<'a> {
-    /// Starts ranks that suit `test`, once there are GPUs for them.
-    pub fn start(
-        host: Host<'a>,
-        test: &Test,
-        plan: &Plan,
-        files: &Files,
-        rank_setup: &str,
-    ) -> Result<Self, Outcome> {
-        let placement = Placement::take(test, plan, host.machine, host.signals);
+    /// Starts the ranks, once there are GPUs for them.
+    pub fn start(host: Host<'a>, purpose: Purpose, case: &mut Case) -> Result<Self, Outcome> {
+        let placement = Placement::take(purpose.test, purpose.plan, host.machine, host.signals);
         let placement = placement.map_err(Outcome::cancelled)?;
-        let argv = test.command.argv_forwarding(&plan.set_env, &test.env);
-        Self::spawn(host, test, argv, placement, files, rank_setup).map_err(cannot_supervise)
+        Self::spawn(host, purpose, placement, case).map_err(cannot_supervise)
     }
 
     fn spawn(
         Host { machine, signals }: Host<'a>,
-        test: &Test,
-        mut argv: Vec<OsString>,
+        purpose: Purpose,
         placement: Placement,
-        files: &Files,
-        rank_setup: &str,
+        case: &mut Case,
     ) -> io::Result<Self> {
-        // An abstract address has no length problem, and leaves nothing behind.
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let address = format!("rankshim-{}-{:x}", std::process::id(), now.as_nanos());
-        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&address)?)?;
-        listener.set_nonblocking(true)?;
-        argv.extend(["-m", "rankshim.rank", &address].map(OsString::from));
+        let Purpose { test, starter, setup_data, .. } = purpose;
+        let (mut argv, roster) = command_and_roster(purpose, case)?;
+        let ranks = Ranks::expect(test.command.ranks.unwrap_or(1), roster, setup_data)?;
+        let host_name = env::host_name();
+        argv.extend(["-m", "rankshim.rank", &host_name, ranks.address()].map(OsString::from));
+        argv.extend(ranks.roster().map(|roster| roster.path().into()));
 
+        let port = starter.port_variable().and_then(|name| Some((name, free_port()?.to_string())));
+        let port = port.as_ref().map(|(name, port)| (*name, &**port));
         let launch = Launch {
             // Rules are for the cases, so the launch is judged under none.
             judge: Judge { test, plan: &Plan::default(), attempt: 1 },
             machine,
             signals,
             argv: &argv,
-            variables: placement.variables().collect(),
+            variables: port.into_iter().chain(placement.variables()).collect(),
             session_folder: placement.session_folder(),
-            files,
+            files: &case.files,
             log_heading: None,
-            roster: None,
+            roster: ranks.roster(),
             is_interactive: false,
         };
-        let arrivals = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let (launcher_output, its_end) = io::pipe()?;
         let watchdog = Watchdog::start(signals, |front| {
             let _ = (dup2_stdout(&its_end), dup2_stderr(&its_end));
             launch.supervise(front);
         })?;
+        let launcher_output = Output::new(Stream::Stderr, launcher_output);
         Ok(Self {
-            size: test.ranks().filter(|_| test.command.launcher.is_external()).unwrap_or(1),
             placement,
+            ranks,
+            cases_run: 0,
             signals,
             watchdog,
-            launcher_output: Output::new(Stream::Stderr, launcher_output),
-            listener,
-            rank_setup: rank_setup.into(),
-            ranks: Vec::new(),
-            arrivals,
+            launcher_output,
             outcome: None,
         })
     }
 
-    pub fn is_ready(&self) -> bool {
-        self.ranks.iter().filter(|rank| rank.stack_signal.is_some()).count() == self.size
-    }
-
     /// Whether ranks that have been idle are all still there.
-    pub fn is_intact(&mut self) -> bool {
-        let sockets =
-            self.ranks.iter().map(|rank| rank.channel.as_fd()).chain([self.watchdog.as_fd()]);
-        let mut fds: Vec<_> =
-            sockets.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::RDHUP)).collect();
-        process::poll(&mut fds, Some(Instant::now()));
-        fds.iter().all(|fd| fd.revents().is_empty())
+    pub fn is_intact(&self) -> bool {
+        self.ranks.are_intact(&self.watchdog)
     }
 
     pub fn outcome(&self) -> Option<&Outcome> {
@@ -140,127 +121,36 @@ impl<'a> WarmLaunch<'a> {
         self.signals.cancellation().is_some()
     }
 
-    pub fn send(&self, message: &ToRank) {
-        self.ranks.iter().for_each(|rank| rank.channel.send(message));
-    }
-
     /// Waits for anything to happen, and gives what the ranks did. Their output comes first.
     pub fn wait(&mut self, until: Option<Instant>, transcript: &mut Transcript) -> Vec<Event> {
-        let [has_news, has_signals, has_caller, has_messages] = self.poll(until, transcript);
-        if has_caller {
-            self.accept();
-        }
-        if has_news || has_signals {
+        let (has_news, mut events) = self.ranks.wait(
+            [&self.watchdog, self.signals],
+            &mut self.launcher_output,
+            until,
+            transcript,
+        );
+        if has_news {
             self.watchdog.catch_up();
         }
-        let has_ended = self.watchdog.has_hung_up();
-        if has_ended && self.outcome.is_none() {
+        if self.watchdog.has_hung_up() && self.outcome.is_none() {
             let killed = || Outcome::error("the watchdog was killed, so the ranks were ended");
             self.outcome =
                 Some(self.watchdog.report().map_or_else(killed, |report| report.ruling.outcome));
             self.watchdog.finish(false);
-            self.take_output(transcript);
-        }
-        if has_messages || has_ended { self.receive(transcript) } else { Vec::new() }
-    }
-
-    /// Takes the output that has come, and says which of the other descriptors are ready.
-    fn poll(&mut self, until: Option<Instant>, transcript: &mut Transcript) -> [bool; 4] {
-        let others = [
-            self.watchdog.as_fd(),
-            self.signals.as_fd(),
-            self.listener.as_fd(),
-            self.arrivals.as_fd(),
-        ];
-        let of_ranks = self.ranks.iter_mut().flat_map(|rank| {
-            let speaker = Speaker::Rank(rank.number);
-            rank.outputs.iter_mut().map(move |output| (speaker, output))
-        });
-        let mut outputs: Vec<_> =
-            of_ranks.chain([(Speaker::Launcher, &mut self.launcher_output)]).collect();
-        outputs.retain(|(_, output)| !output.has_ended);
-
-        let pipes = outputs.iter().map(|(_, output)| output.pipe.as_fd());
-        let fds = others.into_iter().chain(pipes);
-        let mut fds: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        process::poll(&mut fds, until);
-        let events: Vec<_> = fds.iter().map(PollFd::revents).collect();
-
-        for ((speaker, output), event) in outputs.into_iter().zip(&events[others.len()..]) {
-            if event.contains(PollFlags::IN) {
-                output.take(speaker, transcript);
-            } else {
-                output.has_ended = !event.is_empty();
-            }
-        }
-        std::array::from_fn(|index| !events[index].is_empty())
-    }
-
-    fn accept(&mut self) {
-        while let Ok((socket, _)) = self.listener.accept() {
-            let index = epoll::EventData::new_u64(self.ranks.len() as u64);
-            if self.ranks.len() < self.size
-                && let Ok(rank) = Rank::welcome(socket)
-                && epoll::add(&self.arrivals, &rank.channel, index, epoll::EventFlags::IN).is_ok()
-            {
-                self.ranks.push(rank);
-            }
-        }
-    }
-
-    fn receive(&mut self, transcript: &mut Transcript) -> Vec<Event> {
-        let (mut ready, mut events) = (Vec::with_capacity(self.size), Vec::new());
-        let _ = epoll::wait(&self.arrivals, spare_capacity(&mut ready), Some(&Timespec::default()));
-        for index in ready.iter().map(|event| event.data.u64() as usize) {
-            while let Some(message) = self.ranks[index].channel.receive() {
-                let number = self.ranks[index].number;
-                match message {
-                    Ok(FromRank::Hello { variables, stack_signal }) => {
-                        self.greet(index, &variables, stack_signal)
-                    }
-                    Ok(FromRank::Progress { case, step }) => {
-                        events.push(Event::Progress(number, case, step))
-                    }
-                    // Whatever it said may have been a failure, so the rank counts as lost.
-                    Err(cause) => {
-                        let line =
-                            format!("rankshim: cannot read a message of rank {number}: {cause}\n");
-                        transcript.hear(Speaker::Launcher, Stream::Stderr, line.as_bytes());
-                        events.push(Event::Gone(number));
-                    }
-                }
-            }
-            let rank = &self.ranks[index];
-            if rank.channel.is_closed() {
-                let _ = epoll::delete(&self.arrivals, &rank.channel);
-                events.push(Event::Gone(rank.number));
-            }
+            self.ranks.last_words(&mut events, transcript);
+            self.launcher_output.take(Speaker::Launcher, transcript);
         }
         events
     }
 
-    fn greet(&mut self, index: usize, variables: &[Bytes], stack_signal: i32) {
-        let environ: Vec<_> = variables.iter().map(|word| word.0.as_encoded_bytes()).collect();
-        let rank = &mut self.ranks[index];
-        rank.number = rank_in(&environ.join(&0)).unwrap_or(0);
-        rank.stack_signal = Some(stack_signal);
-        rank.channel.send(&ToRank::Setup(self.rank_setup.clone()));
-        if self.is_ready() {
-            // Under a launcher whose variables we do not know, any order has to do.
-            let mut in_order: Vec<_> = self.ranks.iter_mut().collect();
-            in_order.sort_by_key(|rank| rank.number);
-            (0..).zip(in_order).for_each(|(number, rank)| rank.number = number);
-        }
-    }
-
-    pub fn take_output(&self, transcript: &mut Transcript) {
-        self.ranks.iter().for_each(|rank| rank.take_output(transcript));
+    pub fn take_output(&mut self, transcript: &mut Transcript) {
+        self.ranks.take_output(transcript);
         self.launcher_output.take(Speaker::Launcher, transcript);
     }
 
     /// Lets idle ranks finish their session, and times them out if they take too long.
     pub fn close(&mut self, patience: Duration, transcript: &mut Transcript) -> Outcome {
-        self.ranks.iter().for_each(|rank| rank.channel.finish_sending());
+        self.ranks.finish_sending();
         self.wait_for_end(Instant::now() + patience, transcript);
         self.time_out(transcript)
     }
@@ -268,7 +158,7 @@ impl<'a> WarmLaunch<'a> {
     /// Ends the ranks, after their Python stacks and the hang report.
     pub fn time_out(&mut self, transcript: &mut Transcript) -> Outcome {
         if self.outcome.is_none() {
-            self.ranks.iter().for_each(Rank::ask_for_stack);
+            self.ranks.ask_for_stacks();
             self.wait_for_end(Instant::now() + STACK_PAUSE, transcript);
         }
         self.end(Order::TimeOut, transcript)
@@ -293,4 +183,38 @@ impl<'a> WarmLaunch<'a> {
             self.wait(Some(until), transcript);
         }
     }
+}
+
+/// The words up to Python's own. Ranks that may be on other hosts get a roster to talk through, and
+/// watchers to end them if the launcher allows that.
+fn command_and_roster(
+    Purpose { test, plan, starter, .. }: Purpose,
+    case: &mut Case,
+) -> io::Result<(Vec<OsString>, Option<Roster>)> {
+    let (command, hash_seed) = (&test.command, test.env.text(HASH_SEED));
+    let mut set_env = plan.set_env.clone();
+    if let Some(seed) = &hash_seed {
+        set_env.entry(HASH_SEED).or_insert(seed);
+    }
+    let is_unknown = starter == Starter::Launcher && !command.launcher.is_external();
+    if !command.is_far() && !is_unknown {
+        return Ok((command.argv_forwarding(&set_env, &test.env), None));
+    }
+    let obstacle = command.obstacle_to_watching(&test.env);
+    if matches!(obstacle, None | Some(Obstacle::UnusualLauncher))
+        && plan.settings.watch_ranks != Some(false)
+    {
+        let mut plain = Plan::default();
+        plain.set_env = set_env;
+        let watching = Watching::begin(test, &plain, case, None)?;
+        return Ok((watching.argv, Some(watching.roster)));
+    }
+    let roster =
+        Roster::create_in(case.files.spill_folder().unwrap_or(&std::env::temp_dir()), false)?;
+    Ok((command.argv_forwarding(&set_env, &test.env), Some(roster)))
+}
+
+/// On the loopback address.
+pub fn free_port() -> Option<u16> {
+    Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).ok()?.local_addr().ok()?.port())
 }

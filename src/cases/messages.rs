@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::exit::Exit;
 use crate::record::Verdict;
 
 /// Counts the cases of a session, so that a late message cannot be taken for the next case's.
@@ -31,7 +32,7 @@ pub struct Opening {
     pub command: Option<(Spec, Vec<Bytes>)>,
 }
 
-/// pytest's other messages. Each but `Environment` gets one [`Reply`].
+/// pytest's other messages. Each gets one [`Reply`], but for `Environment` and `Run`.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
@@ -41,13 +42,18 @@ pub enum Request {
         data: String,
     },
     Plan(Vec<Spec>),
-    Run {
-        case: CaseId,
-        test: Spec,
-        data: String,
-    },
+    /// Has ranks collect the suite. That is a case too, whose record stays only if it fails.
+    Collect(Errand),
+    /// Runs these in order, so that the ranks need not wait while pytest shows a result. Each gets
+    /// a reply, up to the first after which pytest may want to stop.
+    Run(Vec<Errand>),
     /// pytest has skipped the test itself, and an earlier pass must not be left standing.
     Skip {
+        test: Spec,
+        reason: String,
+    },
+    /// The ranks collected, but with errors or not all alike.
+    CollectionFailed {
         test: Spec,
         reason: String,
     },
@@ -59,6 +65,14 @@ pub enum Request {
     Close {
         cut_short: bool,
     },
+}
+
+#[derive(Deserialize)]
+pub struct Errand {
+    pub case: CaseId,
+    pub test: Spec,
+    /// Tells the ranks what to do.
+    pub data: String,
 }
 
 #[derive(Deserialize)]
@@ -90,11 +104,19 @@ pub struct Spec {
     /// The first beats a rule, and the second does not.
     pub timeout: Option<String>,
     pub default_timeout: Option<String>,
+    pub retries: Option<u32>,
+    /// For OpenMP, on each rank.
+    pub threads: Option<usize>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
+    /// The reply to an `Opening` that has no command.
+    Opened {
+        /// Set if pytest itself is a rank of a job, of this size.
+        outer_ranks: Option<usize>,
+    },
     /// Only the tests that are not simply to run.
     Planned(Vec<Planned>),
     /// Precedes the reply to `Run`, if the session asked for an echo.
@@ -106,6 +128,8 @@ pub enum Reply {
     Decided {
         decision: Box<Decision>,
         leftovers: Leftovers,
+        /// No other case of this request will be run.
+        is_last: bool,
     },
     Done(Leftovers),
     Exited {
@@ -138,16 +162,26 @@ pub struct Decision {
     pub reason: Option<String>,
     pub log: Option<String>,
     pub evidence: Evidence,
+    /// The attempts before the last.
+    pub retried: Vec<Decision>,
 }
 
-/// What the last attempt at a case left for pytest to show.
+/// What an attempt at a case left for pytest to show.
 #[derive(Default, Serialize)]
 pub struct Evidence {
-    /// Each rank's reports, in order of arrival.
+    /// Each rank's reports, in order of arrival. A phase that simply passed has none.
     pub reports: Vec<(usize, String)>,
     /// The one of them that gave the verdict, if any did.
     pub deciding_report: Option<usize>,
+    /// Whether every rank got to the end of the test.
+    pub is_complete: bool,
+    /// Set-up, call and teardown, each on its slowest rank.
+    pub seconds: [f64; 3],
     pub warnings: BTreeSet<String>,
+    /// Why the ranks were replaced after a test that did not fail.
+    pub wear: Option<String>,
+    /// How many tests had run in these processes before.
+    pub earlier_cases: usize,
     pub stdout: String,
     pub stderr: String,
     /// With the hang report, if there is one.
@@ -174,9 +208,24 @@ pub struct SessionExit {
 
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum ToRank {
-    Setup(String),
-    Run { case: CaseId, data: String },
+pub enum ToRank<'a> {
+    Setup {
+        rank: usize,
+        size: usize,
+        /// One that all ranks see, if they may be on several hosts.
+        shared_folder: Option<&'a str>,
+        data: &'a str,
+    },
+    Run {
+        case: CaseId,
+        /// From 1.
+        attempt: u32,
+        /// A free one, for ranks that meet through `MASTER_PORT`.
+        port: Option<u16>,
+        data: &'a str,
+    },
+    /// Every rank has finished the case. Each answers with `Settled`.
+    Settle {},
 }
 
 #[derive(Deserialize)]
@@ -196,6 +245,8 @@ pub enum FromRank {
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Step {
+    /// It goes on to another file, which gets the time to start anew.
+    Importing,
     /// The test is imported. With `xfail`, a mark expects it to fail in any way.
     Started {
         xfail: Option<String>,
@@ -207,11 +258,46 @@ pub enum Step {
     /// A fixture of earlier tests failed as it was torn down.
     Trouble(String),
     Exit(SessionExit),
-    Done,
+    /// The process that was forked for the test ended in the middle of it.
+    Died(Exit),
+    Worn(Wear),
+    Done {
+        seconds: [f64; 3],
+        place: Place,
+    },
+    Settled,
+}
+
+/// Where a rank ran a test.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Place {
+    OwnProcess,
+    /// Its own process, in which MPI is up.
+    MpiProcess,
+    /// A process that was forked for the test, and waits for `Settle`.
+    Fork,
+}
+
+/// What makes a rank unfit for another test.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Wear {
+    LeftMessage {
+        source: i64,
+        tag: i64,
+    },
+    FinalisedMpi,
+    Grew {
+        mib: u64,
+    },
+    /// The test was to run in a fork, and could not for this cause.
+    CannotFork(String),
 }
 
 /// One phase of a test, or one subtest, on one rank.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub struct RankReport {
     /// `None` if it says nothing of the test, as when set-up went well.
     pub verdict: Option<Verdict>,
@@ -219,5 +305,9 @@ pub struct RankReport {
     /// Whether only teardown is left.
     pub has_left_body: bool,
     pub traceback: Option<String>,
+    /// A hash of the calls that led to its exception.
+    pub raised_at: Option<String>,
+    /// The test's own mark says that this failure is not to be retried.
+    pub is_final: bool,
     pub data: Option<String>,
 }

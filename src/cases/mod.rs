@@ -15,6 +15,7 @@ mod runner;
 mod service;
 mod session;
 mod transcript;
+mod wear;
 
 use std::fs::File;
 use std::io;
@@ -27,8 +28,10 @@ use serde::de::DeserializeOwned;
 use service::Service;
 
 use crate::base::channel::Channel;
+use crate::base::env::Env;
 use crate::base::error::{Error, Result};
 use crate::base::exit::Exit;
+use crate::command::rank;
 use crate::plan::Site;
 use crate::process::{self, Signals};
 use crate::run;
@@ -45,6 +48,7 @@ pub fn serve(site: &Site) -> Result<Exit> {
     let mut signals = Signals::catch().map_err(cannot_serve)?;
     signals.needs_parent = true;
     let mut service = Service::new(session, site, &signals);
+    pytest.send(&Reply::Opened { outer_ranks: rank::enclosing_job_size(&Env::default()) });
     while let Some(request) = next_message(&mut pytest, Some(&signals))? {
         if let Err(cause) = service.answer(request, &pytest) {
             pytest.send(&Reply::Refused(cause.to_string()));

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::messages::{Evidence, RankReport, SessionExit, Step};
+use super::messages::{Evidence, Place, RankReport, SessionExit, Step, Wear};
 use super::transcript::{Speaker, Transcript};
 use crate::base::exit::Exit;
 use crate::base::{duration, text};
@@ -15,12 +15,15 @@ const FAILURE_GRACE: Duration = Duration::from_secs(1);
 const TEARDOWN_GRACE: Duration = Duration::from_secs(30);
 /// After some ranks skip or xfail, how long the others may work on if there is no timeout.
 const OUT_OF_STEP_PATIENCE: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 enum Stage {
     #[default]
     Importing,
     InBody,
     TearingDown,
+    /// It has been told that all are done, and is yet to answer.
+    Settling,
     Done,
 }
 
@@ -30,6 +33,10 @@ struct Progress {
     /// The reason of a mark that expects any failure on this rank.
     xfail: Option<String>,
     has_outcome: bool,
+    has_failed: bool,
+    raised_at: Option<String>,
+    /// Known once it is done.
+    place: Option<Place>,
     /// `Skipped` or `Xfailed`, if it left the test that way.
     left_early: Option<Verdict>,
     exit: Option<SessionExit>,
@@ -40,10 +47,14 @@ pub struct Parts<'a> {
     ranks: Vec<Progress>,
     /// In order of arrival, each with its place among the reports in `evidence`.
     outcomes: Vec<(Outcome, Option<usize>)>,
-    evidence: Evidence,
+    pub evidence: Evidence,
+    /// Each with the name of its rank.
+    pub wear: Vec<(String, Wear)>,
+    forbids_retry: bool,
     /// What went wrong on the ranks that was an earlier case's doing.
     pub troubles: Vec<String>,
-    start_deadline: Option<Instant>,
+    importing_since: Instant,
+    settling_since: Option<Instant>,
     all_started_at: Option<Instant>,
     failed_at: Option<Instant>,
     left_early_at: Option<Instant>,
@@ -54,14 +65,17 @@ pub struct Parts<'a> {
 
 impl<'a> Parts<'a> {
     /// Starting the ranks and importing the test's file get `start_timeout`, outside the test's own.
-    pub fn new(judge: Judge<'a>, size: usize, start_timeout: Duration) -> Self {
+    pub fn new(judge: Judge<'a>, start_timeout: Duration) -> Self {
         Self {
             judge,
-            ranks: vec![Progress::default(); size],
+            ranks: vec![Progress::default(); judge.test.command.ranks.unwrap_or(1)],
+            wear: Vec::new(),
+            forbids_retry: false,
             outcomes: Vec::new(),
             evidence: Evidence::default(),
             troubles: Vec::new(),
-            start_deadline: (!start_timeout.is_zero()).then(|| Instant::now() + start_timeout),
+            importing_since: Instant::now(),
+            settling_since: None,
             all_started_at: None,
             failed_at: None,
             left_early_at: None,
@@ -72,14 +86,25 @@ impl<'a> Parts<'a> {
 
     /// When to stop waiting for ranks that are not done.
     pub fn deadline(&self) -> Option<Instant> {
+        if let Some(since) = self.settling_since {
+            return Some(
+                since + if self.first_death.is_some() { FAILURE_GRACE } else { TEARDOWN_GRACE },
+            );
+        }
         let timeout = self.judge.plan.timeout();
         let own = match self.all_started_at {
             Some(started) => timeout.map(|limit| started + limit),
-            None => self.start_deadline,
+            None => {
+                (!self.start_timeout.is_zero()).then(|| self.importing_since + self.start_timeout)
+            }
         };
         let out_of_step = self.left_early_at.filter(|_| timeout.is_none() && !self.is_in_step());
-        let may_be_stuck =
-            self.first_death.is_some() || self.ranks.iter().any(|rank| rank.stage <= Stage::InBody);
+        // Ranks that have each failed a subtest go on together.
+        let is_left_behind = |rank: &Progress| rank.stage <= Stage::InBody && !rank.has_failed;
+        let has_one_left = self.ranks.iter().any(|rank| rank.stage > Stage::InBody);
+        let may_be_stuck = self.first_death.is_some()
+            || self.ranks.iter().any(is_left_behind)
+            || has_one_left && self.ranks.iter().any(|rank| rank.stage <= Stage::InBody);
         let grace = if may_be_stuck { FAILURE_GRACE } else { TEARDOWN_GRACE };
         // A lone rank that has failed keeps nobody waiting.
         let failed_at =
@@ -91,6 +116,7 @@ impl<'a> Parts<'a> {
 
     pub fn hear(&mut self, rank: usize, step: Step, transcript: &mut Transcript) {
         match step {
+            Step::Importing => self.importing_since = Instant::now(),
             Step::Started { xfail } => {
                 (self.ranks[rank].stage, self.ranks[rank].xfail) = (Stage::InBody, xfail);
                 if self.ranks.iter().all(|rank| rank.stage >= Stage::InBody) {
@@ -108,8 +134,17 @@ impl<'a> Parts<'a> {
                 self.add(Outcome::failed(reason), None);
                 self.ranks[rank].exit = Some(exit);
             }
-            Step::Done => {
-                self.ranks[rank].stage = Stage::Done;
+            Step::Died(exit) => {
+                self.note_end(rank, &format!("died ({exit})"));
+                (self.ranks[rank].stage, self.ranks[rank].place) = (Stage::Done, Some(Place::Fork));
+            }
+            Step::Worn(wear) => self.wear.push((self.who(rank), wear)),
+            Step::Settled => self.ranks[rank].stage = Stage::Done,
+            Step::Done { seconds, place } => {
+                (self.ranks[rank].stage, self.ranks[rank].place) = (Stage::Done, Some(place));
+                for (longest, own) in self.evidence.seconds.iter_mut().zip(seconds) {
+                    *longest = own.max(*longest);
+                }
                 if !self.ranks[rank].has_outcome && self.failed_at.is_none() {
                     self.add(
                         Outcome::error(format_args!("{} gave no result", self.who(rank))),
@@ -122,7 +157,9 @@ impl<'a> Parts<'a> {
     }
 
     fn hear_report(&mut self, number: usize, report: RankReport, transcript: &mut Transcript) {
-        let RankReport { verdict, reason, has_left_body, traceback, data } = report;
+        let RankReport { verdict, reason, has_left_body, traceback, raised_at, is_final, data } =
+            report;
+        self.forbids_retry |= is_final;
         if let Some(traceback) = traceback {
             transcript.add_to_log(Speaker::Rank(number), format!("{traceback}\n").as_bytes());
         }
@@ -134,6 +171,8 @@ impl<'a> Parts<'a> {
         }
         let Some(verdict) = verdict else { return };
         rank.has_outcome = true;
+        rank.has_failed |= verdict.is_failure();
+        rank.raised_at = raised_at;
         if verdict.is_skip() && has_left_body {
             rank.left_early = Some(verdict);
             self.left_early_at.get_or_insert_with(Instant::now);
@@ -141,12 +180,31 @@ impl<'a> Parts<'a> {
         self.add(Outcome { verdict, exit: Exit::success_if(!verdict.is_failure()), reason }, place);
     }
 
+    /// Returns whether the ranks are to be told that all are done: forks wait for that, and only
+    /// then is every message that the test sent on its way.
+    pub fn begin_settling(&mut self) -> bool {
+        let is_wanted = self.ran_in_forks()
+            || self.ranks.iter().any(|rank| rank.place == Some(Place::MpiProcess));
+        if !self.is_complete() || !is_wanted || self.may_have_upset_ranks() {
+            return false;
+        }
+        self.ranks.iter_mut().for_each(|rank| rank.stage = Stage::Settling);
+        self.settling_since = Some(Instant::now());
+        true
+    }
+
     pub fn note_death(&mut self, number: usize) {
+        // Its process is gone, and not only a fork of it.
+        self.ranks[number].place = None;
+        self.note_end(number, "died");
+    }
+
+    fn note_end(&mut self, number: usize, how: &str) {
         // Once one rank has failed, the launcher may end the others.
         if self.failed_at.is_some() {
             return;
         }
-        let (rank, reason) = (&self.ranks[number], format!("{} died", self.who(number)));
+        let (rank, reason) = (&self.ranks[number], format!("{} {how}", self.who(number)));
         let part = breakdown(Verdict::Crashed, reason, rank.stage, rank.xfail.as_deref());
         self.first_death = Some(self.outcomes.len());
         self.failed_at = Some(Instant::now());
@@ -239,8 +297,10 @@ impl<'a> Parts<'a> {
             self.outcomes.push((Outcome::new(Verdict::Cancelled, Exit::FAILURE, reason), None));
         }
         self.evidence.exit = exit.cloned();
+        self.evidence.is_complete = self.ranks.iter().all(|rank| rank.stage >= Stage::Settling);
         let (parts, reports): (Vec<_>, Vec<_>) = self.outcomes.into_iter().unzip();
-        let ruling = self.judge.rule(&parts, transcript.findings());
+        let mut ruling = self.judge.rule(&parts, transcript.findings());
+        ruling.retry &= !self.forbids_retry;
         self.evidence.deciding_report = ruling.part.and_then(|part| reports[part]);
         (ruling, self.evidence)
     }
@@ -259,7 +319,22 @@ impl<'a> Parts<'a> {
         self.failed_at.is_some()
     }
 
-    pub fn has_xfailed(&self) -> bool {
+    pub fn ran_in_forks(&self) -> bool {
+        self.ranks.iter().all(|rank| rank.place == Some(Place::Fork))
+    }
+
+    /// Whether an exception may have left the ranks' own processes in the middle of something.
+    pub fn may_have_upset_ranks(&self) -> bool {
+        let first = &self.ranks[0].raised_at;
+        let is_as_expected = |rank: &Progress| {
+            rank.left_early == Some(Verdict::Xfailed) && first.is_some() && rank.raised_at == *first
+        };
+        let has_all_xfailed_alike = self.ranks.iter().all(is_as_expected)
+            && self.outcomes.iter().all(|(part, _)| !part.verdict.is_failure());
+        (self.has_failed() || self.has_xfailed()) && !has_all_xfailed_alike && !self.ran_in_forks()
+    }
+
+    fn has_xfailed(&self) -> bool {
         self.outcomes.iter().any(|(part, _)| part.verdict == Verdict::Xfailed)
     }
 
@@ -268,9 +343,9 @@ impl<'a> Parts<'a> {
     }
 
     fn who(&self, rank: usize) -> String {
-        match self.judge.test.command.launcher.is_external() {
-            true => format!("rank {rank}"),
-            false => "the worker".into(),
+        match self.judge.test.command.ranks {
+            Some(_) => format!("rank {rank}"),
+            None => "the worker".into(),
         }
     }
 }

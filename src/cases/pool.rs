@@ -51,7 +51,8 @@ pub struct LastCase {
 struct Idle<'a> {
     kind: Kind,
     launch: WarmLaunch<'a>,
-    last: LastCase,
+    /// `None` if the ranks have only collected.
+    last: Option<LastCase>,
 }
 
 #[derive(Default)]
@@ -62,8 +63,8 @@ pub struct Pool<'a> {
 }
 
 impl<'a> Pool<'a> {
-    pub fn take(&mut self, kind: &Kind) -> Option<(WarmLaunch<'a>, LastCase)> {
-        let mut idle = self.idle.remove(self.idle.iter().position(|idle| idle.kind == *kind)?);
+    pub fn take(&mut self, kind: &Kind) -> Option<(WarmLaunch<'a>, Option<LastCase>)> {
+        let idle = self.idle.remove(self.idle.iter().position(|idle| idle.kind == *kind)?);
         if idle.launch.is_intact() {
             return Some((idle.launch, idle.last));
         }
@@ -71,7 +72,7 @@ impl<'a> Pool<'a> {
         None
     }
 
-    pub fn put(&mut self, kind: Kind, launch: WarmLaunch<'a>, last: LastCase) {
+    pub fn put(&mut self, kind: Kind, launch: WarmLaunch<'a>, last: Option<LastCase>) {
         self.idle.push(Idle { kind, launch, last });
         if self.idle.len() > MOST_IDLE {
             let oldest = self.idle.remove(0);
@@ -86,7 +87,7 @@ impl<'a> Pool<'a> {
 
     /// Closes a launch that still holds the files of `name`, which is about to run again.
     pub fn release_files(&mut self, name: &str) {
-        self.close_those(|idle| idle.last.case.name() == name);
+        self.close_those(|idle| idle.last.as_ref().is_some_and(|last| last.case.name() == name));
     }
 
     pub fn close_all(&mut self) {
@@ -98,16 +99,17 @@ impl<'a> Pool<'a> {
         for Idle { mut launch, last, .. } in self.idle.drain(..) {
             launch.close(
                 HURRIED_CLOSE_PATIENCE,
-                &mut Transcript::new(last.log, &OutputRules::default(), None),
+                &mut Transcript::new(split(last).1, &OutputRules::default(), None),
             );
         }
     }
 
     /// Makes a failure of a case that has had its verdict, and has pytest told of `details`.
-    pub fn blame(&mut self, case: &mut Case, failure: Outcome, details: &str) {
+    pub fn blame(&mut self, case: Option<&mut Case>, failure: Outcome, details: &str) {
         let reason = failure.reason.as_deref().unwrap_or_default();
-        self.troubles.push(format!("after {}, {reason}\n{details}", case.name()));
-        if !case.verdict().is_failure() {
+        let name = case.as_deref().map_or("collecting", Case::name);
+        self.troubles.push(format!("after {name}, {reason}\n{details}"));
+        if let Some(case) = case.filter(|case| !case.verdict().is_failure()) {
             case.conclude(failure, None);
         }
     }
@@ -123,7 +125,8 @@ impl<'a> Pool<'a> {
         }
     }
 
-    fn close(&mut self, Idle { mut launch, last: LastCase { mut case, log }, .. }: Idle) {
+    fn close(&mut self, Idle { mut launch, last, .. }: Idle) {
+        let (mut case, log) = split(last);
         let rules = OutputRules::default();
         let mut transcript = Transcript::new(log, &rules, None);
         let outcome = launch.close(CLOSE_PATIENCE, &mut transcript);
@@ -131,7 +134,7 @@ impl<'a> Pool<'a> {
         if let Some(failure) = unclean_end(outcome).filter(|_| !launch.is_cancelled()) {
             let said =
                 [Stream::Stdout, Stream::Stderr].map(|stream| transcript.of_ranks(stream, true));
-            self.blame(&mut case, failure, &(said.concat() + &transcript.of_launcher()));
+            self.blame(case.as_mut(), failure, &(said.concat() + &transcript.of_launcher()));
         }
     }
 }
@@ -140,7 +143,7 @@ impl Drop for Pool<'_> {
     /// Leases last as long as we do, so the ranks must be gone first.
     fn drop(&mut self) {
         for Idle { mut launch, last, .. } in self.idle.drain(..) {
-            launch.cancel(&mut Transcript::new(last.log, &OutputRules::default(), None));
+            launch.cancel(&mut Transcript::new(split(last).1, &OutputRules::default(), None));
         }
     }
 }
@@ -149,4 +152,8 @@ impl Idle<'_> {
     fn holds_gpus(&self) -> bool {
         !self.launch.placement.gpus.is_empty()
     }
+}
+
+fn split(last: Option<LastCase>) -> (Option<Case>, Log) {
+    last.map_or_else(Default::default, |LastCase { case, log }| (Some(case), log))
 }

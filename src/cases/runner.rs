@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use super::attempt::Attempt;
-use super::launch::{Host, WarmLaunch};
-use super::messages::{CaseId, Decision, Evidence, Stream};
+use super::launch::{Host, Purpose, WarmLaunch, free_port};
+use super::messages::{CaseId, Decision, Evidence, Stream, ToRank};
 use super::parts::Parts;
 use super::pool::{Kind, LastCase, Pool};
+use super::session::Starter;
 use super::transcript::{Echo, Transcript};
+use super::wear::History;
 use crate::base::{console, text};
 use crate::plan::{Plan, Test};
 use crate::record::log::Log;
@@ -21,6 +23,7 @@ pub struct Job<'a> {
     pub plan: &'a Plan<'a>,
     /// Tells the ranks which test it is.
     pub data: &'a str,
+    pub starter: Starter,
     pub is_fresh: bool,
     pub start_timeout: Duration,
     pub echo: Option<Echo<'a>>,
@@ -32,6 +35,7 @@ pub struct Runner<'a> {
     /// A hash of our variables, and what new ranks are told first.
     pub environment: u64,
     pub rank_setup: String,
+    pub history: History,
 }
 
 /// What an attempt leaves behind.
@@ -41,6 +45,7 @@ pub struct Tried<'a> {
     log: Log,
     /// If it is fit for another case.
     warm: Option<(Kind, WarmLaunch<'a>)>,
+    retried: Vec<Decision>,
 }
 
 impl<'a> Runner<'a> {
@@ -54,6 +59,7 @@ impl<'a> Runner<'a> {
         job: &Job,
         case: &mut Case,
     ) -> Result<Tried<'a>, Outcome> {
+        let mut retried = Vec::new();
         loop {
             let mut tried = self.attempt(job, case)?;
             let log_path = tried.log.settle();
@@ -61,7 +67,14 @@ impl<'a> Runner<'a> {
                 console::warn(format_args!("the log of {} is cut short: {cause}", case.name()));
             }
             if !case.end_attempt(&tried.ruling, log_path, self.host.signals) {
-                return Ok(tried);
+                return Ok(Tried { retried, ..tried });
+            }
+            let Tried { ruling, evidence, warm, .. } = tried;
+            let Outcome { verdict, reason, .. } = ruling.outcome;
+            let (case, log) = (job.id, None);
+            retried.push(Decision { case, verdict, reason, log, evidence, retried: Vec::new() });
+            if let Some((kind, launch)) = warm {
+                self.pool.put(kind, launch, None);
             }
         }
     }
@@ -73,32 +86,56 @@ impl<'a> Runner<'a> {
         mut case: Case,
         ran: Result<Tried<'a>, Outcome>,
     ) -> Decision {
-        let (outcome, mut evidence, kept) = match ran {
-            Ok(Tried { ruling, evidence, log, warm }) => {
-                (ruling.outcome, evidence, warm.zip(Some(log)))
+        let (outcome, mut evidence, kept, retried) = match ran {
+            Ok(Tried { ruling, evidence, log, warm, retried }) => {
+                (ruling.outcome, evidence, warm.zip(Some(log)), retried)
             }
-            Err(unrun) => (unrun, Evidence::default(), None),
+            Err(unrun) => (unrun, Evidence::default(), None, Vec::new()),
         };
         let cancellation = self.host.signals.cancellation();
         let Outcome { verdict, reason, .. } = case.conclude(outcome, cancellation);
         evidence.deciding_report.take_if(|_| cancellation.is_some());
         let log = case.log.as_ref().map(|log| log.to_string_lossy().into());
         if let Some(((kind, launch), log)) = kept {
-            self.pool.put(kind, launch, LastCase { case, log });
+            self.pool.put(kind, launch, Some(LastCase { case, log }));
         }
-        Decision { case: id, verdict, reason, log, evidence }
+        Decision { case: id, verdict, reason, log, evidence, retried }
+    }
+
+    /// As `conclude`, for the collection of a suite, which is no test unless it fails.
+    pub fn conclude_collection(
+        &mut self,
+        id: CaseId,
+        case: Case,
+        ran: Result<Tried<'a>, Outcome>,
+    ) -> Decision {
+        match ran {
+            Ok(Tried { ruling, evidence, warm, retried, .. })
+                if ruling.outcome.verdict.is_pass() =>
+            {
+                case.withdraw();
+                if let Some((kind, mut launch)) = warm {
+                    launch.cases_run = 0;
+                    self.pool.put(kind, launch, None);
+                }
+                let Outcome { verdict, reason, .. } = ruling.outcome;
+                Decision { case: id, verdict, reason, log: None, evidence, retried }
+            }
+            _ => self.conclude(id, case, ran),
+        }
     }
 
     fn attempt(&mut self, job: &Job, case: &mut Case) -> Result<Tried<'a>, Outcome> {
-        let Job { test, plan, .. } = *job;
+        let Job { test, plan, starter, data, .. } = *job;
         // What ranks print as they exit can be judged only if the launch is the case's own.
         let may_share = !job.is_fresh && !plan.watches_output();
         let kind = Some(self.kind(test, plan)).filter(|_| may_share);
         self.pool.release_gpus(kind.as_ref());
         let (mut launch, last) = match kind.as_ref().and_then(|kind| self.pool.take(kind)) {
-            Some((launch, last)) => (launch, Some(last)),
+            Some(warm) => warm,
             None => {
-                (WarmLaunch::start(self.host, test, plan, &case.files, &self.rank_setup)?, None)
+                let purpose = Purpose { test, plan, starter, setup_data: &self.rank_setup };
+                (WarmLaunch::start(self.host, purpose, case)?, None)
             }
         };
 
@@ -114,30 +151,30 @@ impl<'a> Runner<'a> {
             Transcript::new(case.files.start_log(&heading), &plan.output, job.echo);
         case.note_started();
 
-        let mut parts = Parts::new(judge, launch.size, job.start_timeout);
+        let mut parts = Parts::new(judge, job.start_timeout);
+        parts.evidence.earlier_cases = launch.cases_run;
         let attempt = Attempt {
             case: job.id,
             launch: &mut launch,
             parts: &mut parts,
             transcript: &mut transcript,
+            history: &mut self.history,
         };
-        attempt.run(job.data, may_share);
+        let port = starter.port_variable().and_then(|_| free_port());
+        attempt.run(&ToRank::Run { case: job.id, attempt: judge.attempt, port, data }, may_share);
         if let Some(mut last) = last.filter(|_| !parts.troubles.is_empty()) {
             let details = parts.troubles.join("\n");
             last.log.write_line(&details);
-            self.pool.blame(
-                &mut last.case,
-                Outcome::failed("a fixture failed as it was torn down"),
-                &details,
-            );
+            let failure = Outcome::failed("a fixture failed as it was torn down");
+            self.pool.blame(Some(&mut last.case), failure, &details);
         }
 
         let (ruling, mut evidence) = parts.conclude(&mut transcript);
-        let has_ranks = test.command.launcher.is_external();
+        let has_ranks = starter != Starter::Nothing;
         evidence.stdout = transcript.of_ranks(Stream::Stdout, has_ranks);
         evidence.stderr = transcript.of_ranks(Stream::Stderr, has_ranks);
         evidence.launcher_output = transcript.of_launcher();
         let warm = kind.zip(Some(launch).filter(|launch| launch.outcome().is_none()));
-        Ok(Tried { ruling, evidence, log: transcript.log, warm })
+        Ok(Tried { ruling, evidence, log: transcript.log, warm, retried: Vec::new() })
     }
 }

@@ -5,15 +5,15 @@ use std::os::unix::ffi::OsStrExt;
 use xxhash_rust::xxh64::xxh64;
 
 use super::launch::Host;
-use super::messages::{Bytes, CaseId, Decision, Planned, Reply, Request, Session, Spec};
-use super::pool::Pool;
-use super::runner::{Job, Runner};
+use super::messages::{Bytes, Decision, Errand, Planned, Reply, Request, Session, Spec};
+use super::runner::{Job, Runner, Tried};
 use super::transcript::Echo;
 use crate::base::channel::Channel;
 use crate::base::env::name_and_value;
 use crate::base::error::Result;
 use crate::base::sys;
-use crate::plan::{Facts, Plan, Site, Test};
+use crate::cli::options::Options;
+use crate::plan::{Facts, OutputRules, Plan, Site, Test};
 use crate::process::Signals;
 use crate::run::Case;
 use crate::verdict::Outcome;
@@ -27,8 +27,8 @@ pub struct Service<'a> {
 impl<'a> Service<'a> {
     pub fn new(session: Session, site: &'a Site, signals: &'a Signals) -> Self {
         let host = Host { machine: &site.machine, signals };
-        let runner =
-            Runner { host, pool: Pool::default(), environment: 0, rank_setup: String::new() };
+        let (pool, environment, rank_setup, history) = Default::default();
+        let runner = Runner { host, pool, environment, rank_setup, history };
         Self { session, site, runner }
     }
 
@@ -40,23 +40,18 @@ impl<'a> Service<'a> {
                 return Ok(());
             }
             Request::Plan(specs) => Reply::Planned(self.plan_all(&specs)?),
-            Request::Run { case, test, data } => {
-                let echo = |stream, bytes: &[u8]| {
-                    pytest.send(&Reply::Output {
-                        case,
-                        stream,
-                        text: String::from_utf8_lossy(bytes).into(),
-                    });
-                };
-                let decision = self.run(case, &test, &data, self.session.echo.then_some(&echo))?;
-                Reply::Decided {
-                    decision: decision.into(),
-                    leftovers: self.runner.pool.leftovers(),
-                }
+            Request::Collect(errand) => {
+                let decision = self.collect(&errand)?.into();
+                Reply::Decided { decision, leftovers: self.runner.pool.leftovers(), is_last: true }
             }
+            Request::Run(errands) => return self.run_all(&errands, pytest),
             Request::Skip { test, reason } => {
                 let test = self.test(&test)?;
                 self.begin(&test).conclude(Outcome::skipped(&test, reason), None);
+                Reply::Done(self.runner.pool.leftovers())
+            }
+            Request::CollectionFailed { test, reason } => {
+                self.begin(&self.test(&test)?).conclude(Outcome::error(reason), None);
                 Reply::Done(self.runner.pool.leftovers())
             }
             Request::Release { next } => {
@@ -98,23 +93,65 @@ impl<'a> Service<'a> {
         Ok(remarkable)
     }
 
-    fn run(&mut self, id: CaseId, spec: &Spec, data: &str, echo: Option<Echo>) -> Result<Decision> {
-        let test = &self.test(spec)?;
-        let (start_timeout, ignore_xfail) =
-            (self.session.start_timeout()?, self.session.ignore_xfail);
+    fn run_all(&mut self, errands: &[Errand], pytest: &Channel<Request, Reply>) -> Result<()> {
+        let options = self.session.options()?;
+        for (number, errand) in (1..).zip(errands) {
+            let echo = |stream, bytes: &[u8]| {
+                let text = String::from_utf8_lossy(bytes).into();
+                pytest.send(&Reply::Output { case: errand.case, stream, text });
+            };
+            let decision = self.run(errand, &options, self.session.echo.then_some(&echo))?;
+            let leftovers = self.runner.pool.leftovers();
+            let is_last = number == errands.len()
+                || decision.verdict.is_failure()
+                || decision.evidence.exit.is_some()
+                || !leftovers.troubles.is_empty();
+            pytest.send(&Reply::Decided { decision: decision.into(), leftovers, is_last });
+            if is_last {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn run(&mut self, errand: &Errand, options: &Options, echo: Option<Echo>) -> Result<Decision> {
+        let test = &self.session.test(&errand.test, options)?;
         let mut case = self.begin(test);
         let ran = with_plan(test, self.site, |facts, mut plan| {
             case.note_backend(facts.backend());
             if let Some(reason) = plan.reason_to_skip() {
                 return Err(Outcome::skipped(test, reason));
             }
-            plan.xfail.take_if(|_| ignore_xfail);
-            let job =
-                Job { id, test, plan: &plan, data, is_fresh: spec.fresh, start_timeout, echo };
-            self.runner.attempt_until_settled(&job, &mut case)
+            plan.xfail.take_if(|_| self.session.ignore_xfail);
+            self.attempt(errand, test, &plan, &mut case, echo)
         });
         let ran = ran.unwrap_or_else(|cause| Err(Outcome::error(cause)));
-        Ok(self.runner.conclude(id, case, ran))
+        Ok(self.runner.conclude(errand.case, case, ran))
+    }
+
+    /// Rules may place the ranks, so that tests can use them too, but have no say in the result.
+    fn collect(&mut self, errand: &Errand) -> Result<Decision> {
+        let test = &self.test(&errand.test)?;
+        with_plan(test, self.site, |_, mut plan| {
+            (plan.xfail, plan.output, plan.settings.retries) = (None, OutputRules::default(), None);
+            let mut case = self.begin(test);
+            let ran = self.attempt(errand, test, &plan, &mut case, None);
+            self.runner.conclude_collection(errand.case, case, ran)
+        })
+    }
+
+    fn attempt(
+        &mut self,
+        Errand { case: id, test: spec, data }: &Errand,
+        test: &Test,
+        plan: &Plan,
+        case: &mut Case,
+        echo: Option<Echo>,
+    ) -> std::result::Result<Tried<'a>, Outcome> {
+        let start_timeout = self.session.start_timeout().map_err(Outcome::error)?;
+        let (starter, is_fresh) = (self.session.starter(spec), spec.fresh);
+        let job = Job { id: *id, test, plan, data, starter, is_fresh, start_timeout, echo };
+        self.runner.attempt_until_settled(&job, case)
     }
 
     fn test(&self, spec: &Spec) -> Result<Test> {

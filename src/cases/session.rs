@@ -6,14 +6,49 @@ use std::time::Duration;
 
 use xxhash_rust::xxh64::xxh64;
 
-use super::messages::{Session, Spec};
+use super::messages::{Bytes, Session, Spec};
 use crate::base::env::Env;
 use crate::base::error::Result;
 use crate::cli::options::{self, Options, StatedNeed};
 use crate::plan::Test;
 use crate::plan::test::checked_name;
 
+/// What starts a test's processes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Starter {
+    /// There is one worker, and no launcher.
+    Nothing,
+    /// Any that takes `-n`.
+    Launcher,
+    Torchrun,
+    /// `python/rankshim/fork.py`.
+    Fork,
+}
+
+impl Starter {
+    /// Set if the ranks meet on a port: the variable that tells it to the launcher.
+    pub fn port_variable(self) -> Option<&'static str> {
+        match self {
+            Self::Nothing | Self::Launcher => None,
+            Self::Torchrun => Some("PET_MASTER_PORT"),
+            Self::Fork => Some("MASTER_PORT"),
+        }
+    }
+}
+
 impl Session {
+    pub fn starter(&self, spec: &Spec) -> Starter {
+        let is_torchrun = |word: &Bytes| {
+            word.0 == "torch.distributed.run" || Path::new(&word.0).ends_with("torchrun")
+        };
+        match &self.launcher[..] {
+            _ if spec.ranks.is_none() => Starter::Nothing,
+            [only] if only.0 == "fork" => Starter::Fork,
+            words if words.iter().any(is_torchrun) => Starter::Torchrun,
+            _ => Starter::Launcher,
+        }
+    }
+
     /// The options that our variables give, with pytest's own laid over them.
     pub fn options(&self) -> Result<Options> {
         let mut options = Options::resolve(&[], &Env::default())?;
@@ -33,15 +68,30 @@ impl Session {
 
     pub fn test(&self, spec: &Spec, options: &Options) -> Result<Test> {
         let python = self.python.0.clone();
-        let argv = match spec.ranks {
-            Some(ranks) => {
-                let launcher = self.launcher.iter().map(|word| word.0.clone());
-                launcher.chain(["-n".into(), ranks.to_string().into(), python]).collect()
-            }
-            None if spec.isolated || spec.gpus.is_some() => vec![python],
-            None => Vec::new(),
+        let Some(ranks) = spec.ranks else {
+            let has_process = spec.isolated || spec.gpus.is_some();
+            return spec.test(Vec::from_iter(has_process.then_some(python)), options);
         };
-        spec.test(argv, options)
+        let (starter, count) = (self.starter(spec), &*ranks.to_string());
+        let mut argv: Vec<_> = match starter {
+            Starter::Fork => vec![python.clone()],
+            _ => self.launcher.iter().map(|word| word.0.clone()).collect(),
+        };
+        let words = match starter {
+            Starter::Fork => &["-m", "rankshim.fork", count][..],
+            // Every version of torchrun knows these spellings.
+            Starter::Torchrun => &["--nproc_per_node", count, "--no_python"],
+            _ => &["-n", count],
+        };
+        argv.extend(words.iter().map(OsString::from));
+        if let Some(threads) = spec.threads {
+            argv.extend(["env".into(), format!("OMP_NUM_THREADS={threads}").into()]);
+        }
+        argv.push(python);
+        let mut test = spec.test(argv, options)?;
+        // We know it even of a launcher whose words we cannot read.
+        test.command.ranks = Some(ranks);
+        Ok(test)
     }
 }
 
@@ -56,6 +106,7 @@ impl Spec {
         let mut options = options.clone();
         options.from_flags.need = self.gpus.map(StatedNeed::Exactly);
         options.from_flags.timeout = timeout(&self.timeout)?;
+        options.from_flags.retries = self.retries;
         let weakest = &mut options.from_variables;
         weakest.timeout = timeout(&self.default_timeout)?.or(weakest.timeout);
         Test::new(Some(self.short_name()), argv, Env::default(), options)

@@ -47,6 +47,16 @@ pub fn one_of_many(env: &Env) -> Option<OneOfMany> {
     innermost.filter(|job| job.size > 1)
 }
 
+/// The size of the job that this process is a rank of. A batch system's only task is free to start
+/// jobs of its own, so it does not count.
+pub fn enclosing_job_size(env: &Env) -> Option<usize> {
+    let mut jobs = SOURCES.iter().filter_map(|source| Some((source, source.started(env)?)));
+    let (source, job) = jobs.next()?;
+    let is_of_mpiexec =
+        source.rank.starts_with("OMPI_") || source.own.is_some_and(|name| env.get(name).is_some());
+    (job.size > 1 || is_of_mpiexec).then_some(job.size)
+}
+
 impl Source {
     /// The job, if this launcher started the process as a rank of it.
     fn started(&self, env: &Env) -> Option<OneOfMany> {

@@ -129,6 +129,7 @@ impl Keeping<'_> {
                         let stack = self.stack(&program, care, Duration::from_millis(budget_ms));
                         self.answer(number, Answer::Stack(stack));
                     }
+                    Request::Signal(signal) => self.signal_rank(signal),
                     Request::Sweep => {
                         self.answer(number, Answer::Sweeping(sight::descendants()));
                         return self.sweep();

@@ -289,6 +289,15 @@ impl Files {
         }
     }
 
+    /// Removes the record, this run's `log`, and the one that was kept of an earlier failure.
+    pub fn remove(self, log: Option<&Path>) {
+        let failed = self.failed_log.and_then(|failed| failed.find(&self.names.folder, None));
+        let record = self.record.as_ref().map(|record| &*record.path);
+        for path in [log, failed.as_deref(), record].into_iter().flatten() {
+            let _ = fs::remove_file(path);
+        }
+    }
+
     fn warn(&self, file_name: &str, cause: &io::Error) {
         if !self.has_warned.replace(true) {
             let path = self.names.folder.path.join(file_name);

@@ -1,6 +1,7 @@
 //! The roster's folder, from the watchdog's side and from a watcher's.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -62,6 +63,17 @@ impl Roster {
 
     fn open_requests(&self) -> io::Result<File> {
         File::options().append(true).open(self.path().join(requests::FILE))
+    }
+
+    pub fn files(&self, kind: &str) -> impl Iterator<Item = PathBuf> {
+        files_in(self.path(), kind)
+    }
+
+    /// The ranks that have ended, the first to do so first.
+    pub fn ended_ranks(&self) -> Vec<usize> {
+        let ending = |life: Life| Some((life.end?.at, life.place.rank?));
+        let ended: BTreeSet<_> = self.lives().into_iter().filter_map(ending).collect();
+        ended.into_iter().map(|(_, rank)| rank).collect()
     }
 
     /// The ranks that have started, in order.

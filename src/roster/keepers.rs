@@ -65,6 +65,11 @@ pub fn wait_for(
     }
 }
 
+/// Returns whether there are keepers to pass the signal on.
+pub fn signal_ranks(roster: &Roster, signal: i32) -> bool {
+    Asked::new(roster, &roster.lives(), &Request::Signal(signal)).is_some()
+}
+
 /// Has the keepers end all that is left of their ranks, and waits for those that have work to do.
 /// Returns what they found, each with its host.
 pub fn sweep(

@@ -31,6 +31,8 @@ pub enum Request {
         interrupt_nothing: bool,
         budget_ms: u64,
     },
+    /// To be sent to the rank.
+    Signal(i32),
     /// The job is over, and nothing of it may live on.
     Sweep,
 }

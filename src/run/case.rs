@@ -164,6 +164,11 @@ impl Case {
         outcome
     }
 
+    /// Leaves no trace of a case that turned out to be no test.
+    pub fn withdraw(self) {
+        self.files.remove(self.log.as_deref());
+    }
+
     fn write_record(&mut self) {
         let absolute = |log: &Path| std::path::absolute(log).unwrap_or_else(|_| log.into());
         self.record.log = self.log.as_deref().map(|log| absolute(log).to_string_lossy().into());

@@ -1,4 +1,5 @@
-"""A rank's own collection: each file is imported when one of its tests is first asked for."""
+"""A rank's own collection. Unless it is to list the whole suite, it imports each file when one of
+its tests is first asked for."""
 
 from __future__ import annotations
 
@@ -27,13 +28,18 @@ class File:
 
 
 class Files:
-    def __init__(self, setup: RankSetup) -> None:
-        self._setup = setup
+    def __init__(self, setup: RankSetup, *, is_lazy: bool) -> None:
+        self._setup, self._is_lazy = setup, is_lazy
         self._files: dict[str, File] = defaultdict(File)
         self._opening: File | None = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> bool:
+        if not self._is_lazy:
+            session.perform_collect()
+            for item in session.items:
+                self._files[str(item.path)].items[tuple(place_in_file(item))] = item
+            return True
         paths = dict.fromkeys(argument.split("::")[0] for argument in session.config.args)
         session.perform_collect(list(paths))
         return True
@@ -42,33 +48,35 @@ class Files:
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> pytest.CollectReport | None:
-        if self._opening or not isinstance(collector, pytest.File):
+        if self._opening or not self._is_lazy or not isinstance(collector, pytest.File):
             return None
         self._files[str(collector.path)].collectors.append(collector)
         return pytest.CollectReport(collector.nodeid, "passed", None, [])
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
+        if report.failed and self._is_lazy:
             for file in [self._opening] if self._opening else self._files.values():
                 file.errors.append(report.longreprtext)
         elif report.skipped and self._opening:
             self._opening.skip = skip_reason(report)
 
-    def open(self, session: pytest.Session, order: RankOrder) -> File:
-        file = self._opening = self._files[order["path"]]
+    def find(self, order: RankOrder) -> File:
+        return self._files[order["path"]]
+
+    def open(self, session: pytest.Session, order: RankOrder) -> None:
+        file = self._opening = self.find(order)
         while file.collectors:
             items = list(session.genitems(file.collectors.pop()))
             file.items.update({tuple(place_in_file(item)): item for item in items})
             hook = session.config.hook
             hook.pytest_collection_modifyitems(session=session, config=session.config, items=items)
             self._note_unknown(file, items, order)
-        return file
 
     def _note_unknown(self, file: File, selected: list[pytest.Item], order: RankOrder) -> None:
-        selection = self._setup["selection"]
-        if selection == "tests" or order["ranks"] is None:
+        selection, collected = self._setup["selection"], self._setup["collected"]
+        if collected is None or selection == "tests" or order["ranks"] is None:
             return
-        known = self._setup["collected"].get(order["path"], [])
+        known = collected.get(order["path"], [])
         places, functions = set(map(tuple, known)), set(map(function_at, known))
         for item in selected:
             place, ranks = place_in_file(item), marks.ranks(item)
@@ -82,6 +90,8 @@ class Files:
 
     def dropped(self, file: File, order: RankOrder) -> str | None:
         """The complaint that this test is to carry about tests that only the ranks collect."""
+        if self._setup["collected"] is None:
+            return None
         function = function_at(order["place"])
         item = file.items.get(tuple(order["place"]))
         ranks = marks.ranks(item) if item else None

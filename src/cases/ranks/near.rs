@@ -1,11 +1,13 @@
-//! Our connection to one rank: its messages, and the pipes that it writes its output to.
+//! Ranks on this host: the socket that they call, and the pipes that they write their output to.
 
 use std::io::{self, IoSlice, PipeReader, Read};
 use std::mem::MaybeUninit;
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::time::{Instant, SystemTime};
 
-use rustix::net::sockopt::socket_peercred;
+use rustix::event::{PollFd, PollFlags};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::{Pid, geteuid};
 
@@ -13,22 +15,45 @@ use crate::base::channel::Channel;
 use crate::base::sys;
 use crate::cases::messages::{FromRank, Stream, ToRank};
 use crate::cases::transcript::{Speaker, Transcript};
+use crate::process;
 
-pub struct Rank {
-    pub channel: Channel<FromRank, ToRank>,
-    pub outputs: [Output; 2],
-    /// What its variables say at first, and its place among the ranks once all are there.
-    pub number: usize,
-    /// Known once it has said hello.
-    pub stack_signal: Option<i32>,
-    pid: Pid,
+pub struct Door {
+    /// An abstract address has no length problem, and leaves nothing behind.
+    pub address: String,
+    listener: UnixListener,
 }
 
-impl Rank {
+impl Door {
+    pub fn open() -> io::Result<Self> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let address = format!("rankshim-{}-{:x}", std::process::id(), now.as_nanos());
+        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&address)?)?;
+        listener.set_nonblocking(true)?;
+        Ok(Self { address, listener })
+    }
+
+    pub fn next_caller(&self) -> Option<UnixStream> {
+        self.listener.accept().ok().map(|(socket, _)| socket)
+    }
+}
+
+impl AsFd for Door {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
+    }
+}
+
+pub struct NearRank {
+    pub channel: Channel<FromRank, ToRank<'static>>,
+    pub outputs: [Output; 2],
+    pid: Option<Pid>,
+}
+
+impl NearRank {
     /// Anyone can reach an abstract socket, so only this user's processes are taken.
     pub fn welcome(socket: UnixStream) -> io::Result<Self> {
-        let peer = socket_peercred(&socket)?;
-        if peer.uid != geteuid() {
+        let (user, pid) = sys::peer(socket.as_fd())?;
+        if user != geteuid() {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         let ((stdout, its_stdout), (stderr, its_stderr)) = (io::pipe()?, io::pipe()?);
@@ -40,29 +65,23 @@ impl Rank {
         Ok(Self {
             channel: Channel::new(socket),
             outputs: [Output::new(Stream::Stdout, stdout), Output::new(Stream::Stderr, stderr)],
-            number: 0,
-            stack_signal: None,
-            pid: peer.pid,
+            pid,
         })
     }
 
-    pub fn take_output(&self, transcript: &mut Transcript) {
-        self.outputs.iter().for_each(|output| output.take(Speaker::Rank(self.number), transcript));
-    }
-
-    pub fn ask_for_stack(&self) {
+    pub fn signal(&self, signal: i32) {
         // Once it is gone, its process id may be another's.
-        if let Some(signal) = self.stack_signal.filter(|_| !self.channel.is_closed()) {
-            sys::send_signal(self.pid, signal);
+        if let Some(pid) = self.pid.filter(|_| !self.channel.is_closed()) {
+            sys::send_signal(pid, signal);
         }
     }
 }
 
 pub struct Output {
     stream: Stream,
-    pub pipe: PipeReader,
+    pipe: PipeReader,
     /// No writer is left, so there is nothing to poll for.
-    pub has_ended: bool,
+    has_ended: bool,
 }
 
 impl Output {
@@ -77,4 +96,27 @@ impl Output {
             transcript.hear(speaker, self.stream, &bytes);
         }
     }
+}
+
+/// Waits for anything, takes the output that has come, and says which of `others` are ready.
+pub fn poll<const N: usize>(
+    others: [BorrowedFd; N],
+    mut outputs: Vec<(Speaker, &mut Output)>,
+    until: Option<Instant>,
+    transcript: &mut Transcript,
+) -> [bool; N] {
+    outputs.retain(|(_, output)| !output.has_ended);
+    let fds = others.into_iter().chain(outputs.iter().map(|(_, output)| output.pipe.as_fd()));
+    let mut fds: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+    process::poll(&mut fds, until);
+    let events: Vec<_> = fds.iter().map(PollFd::revents).collect();
+
+    for ((speaker, output), event) in outputs.into_iter().zip(&events[N..]) {
+        if event.contains(PollFlags::IN) {
+            output.take(speaker, transcript);
+        } else {
+            output.has_ended = !event.is_empty();
+        }
+    }
+    std::array::from_fn(|index| !events[index].is_empty())
 }

@@ -1,0 +1,63 @@
+"""Running one test in a fork of this rank, which has imported the test's file."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Callable
+
+from rankshim.rank.link import STACK_SIGNAL, Link
+from rankshim.rank.wear import live_mpi
+
+FINISHED = 117
+"""The exit code of a fork that has told the service all. A test's own `os._exit(0)` has not."""
+
+# CUDA and HIP hold these open from their first call, even from one that only counts devices.
+RUNTIME_DEVICES = {"/dev/nvidia-uvm": "CUDA", "/dev/kfd": "HIP"}
+
+
+def obstacle() -> str | None:
+    """What an import has done that a fork would not survive."""
+    cuda, distributed = sys.modules.get("torch.cuda"), sys.modules.get("torch.distributed")
+    if cuda and cuda.is_initialized():
+        return "initialised CUDA or HIP"
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return "made a process group"
+    if live_mpi():
+        return "initialised MPI"
+    with contextlib.suppress(OSError):
+        for entry in os.scandir("/proc/self/fd"):
+            if runtime := RUNTIME_DEVICES.get(os.readlink(entry)):
+                return f"initialised {runtime}"
+    return None
+
+
+def run(link: Link, work: Callable[[], None]) -> None:
+    # Whatever is still buffered would be written by both processes.
+    link.send("importing")
+    with warnings.catch_warnings():
+        # Python warns of any thread, even of a BLAS library's, which sees to forks itself.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        pid = os.fork()
+    if pid == 0:
+        _work_and_exit(work)
+    signal.signal(STACK_SIGNAL, lambda *_: os.kill(pid, STACK_SIGNAL))
+    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    link.print_stack_on_signal()
+    if code != FINISHED:
+        link.send({"died": {"Code": code} if code >= 0 else {"Signal": -code}})
+
+
+def _work_and_exit(work: Callable[[], None]) -> None:
+    code = 1
+    try:
+        work()
+        code = FINISHED
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(code)

@@ -1,0 +1,87 @@
+"""Keeping a rank's other plugins from doing again what pytest's own process does."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from rankshim import reruns
+from rankshim.messages import RankSetup
+from rankshim.rank_setup import REPORT_HOOKS, source_of
+
+# What only the process that the user started may do: write reports, use the cache, start workers.
+PARENTS_OPTIONS: dict[str, object] = {
+    **dict.fromkeys(["xmlpath", "htmlpath", "report_log", "debug", "pastebin"]),
+    **dict.fromkeys(["lf", "failedfirst", "newfirst", "cacheclear", "usepdb", "trace"], False),
+    **dict.fromkeys(["stepwise", "stepwise_skip", "stepwise_reset", "distload"], False),
+    **dict.fromkeys(["numprocesses", "maxfail"], 0),
+    "collectonly": False,
+    "log_file": os.devnull,
+    "dist": "no",
+    "tx": [],
+    # Or else pytest-cov erases what the others have measured.
+    "cov_append": True,
+}
+
+# By plugin: hooks that would rerun a test on this rank alone, or combine all ranks' coverage.
+PARENTS_HOOKS = {
+    reruns.PLUGIN: ["pytest_runtest_protocol", "pytest_runtest_teardown"],
+    "_cov": ["pytest_runtestloop"],
+}
+
+
+class OtherPlugins:
+    def __init__(self, setup: RankSetup, size: int) -> None:
+        self._reporters = set(setup["reporters"])
+        self._seed = setup["seed"] if size > 1 else None
+        self._coverage: Any = None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(
+        self, early_config: pytest.Config
+    ) -> Generator[None, None, None]:
+        for name in ("lfplugin", "nfplugin"):
+            early_config.pluginmanager.set_blocked(name)
+        vars(early_config.known_args_namespace).update(PARENTS_OPTIONS)
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        vars(config.option).update(PARENTS_OPTIONS)
+        controller = getattr(config.pluginmanager.get_plugin("_cov"), "cov_controller", None)
+        self._coverage = controller and controller.cov
+        return (yield)
+
+    def pytest_plugin_registered(self, plugin: object, manager: Any) -> None:
+        muted = PARENTS_HOOKS.get(manager.get_name(plugin), [])
+        for name in [*REPORT_HOOKS, *muted]:
+            hook = getattr(manager.hook, name)
+            own = [each for each in hook.get_hookimpls() if each.plugin is plugin]
+            if own and (name in muted or source_of(own[0]) in self._reporters):
+                hook._remove_plugin(plugin)
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self) -> bool:
+        """The service keeps pytest-timeout's limit."""
+        return True
+
+    def before_test(self, item: pytest.Item, attempt: int) -> None:
+        reruns.begin_attempt(item, attempt)
+        # All ranks must draw the same examples. Its option would import Hypothesis for any suite.
+        hypothesis: Any = sys.modules.get("hypothesis.core")
+        if hypothesis and self._seed is not None:
+            if hypothesis.global_force_seed is None:
+                hypothesis.global_force_seed = self._seed
+            if getattr(getattr(item, "obj", None), "is_hypothesis_test", False):
+                option = f"--hypothesis-seed={hypothesis.global_force_seed}"
+                item.add_report_section("call", "Hypothesis", f"The ranks drew with {option}")
+
+    def save_coverage(self) -> None:
+        """After each test, since the next may end this process."""
+        if self._coverage:
+            # `save` would also search the source folders each time.
+            self._coverage._collector.flush_data()
