@@ -9,7 +9,8 @@ from typing import Any
 
 
 class Channel(ABC):
-    _unsent = b""
+    def __init__(self) -> None:
+        self._unsent: list[str] = []
 
     @abstractmethod
     def _write(self, lines: bytes) -> None: ...
@@ -20,12 +21,12 @@ class Channel(ABC):
 
     def queue(self, **message: object) -> None:
         """Leaves a message to go with the next one, which spares the peer a wake-up."""
-        self._unsent += json.dumps(message).encode() + b"\n"
+        self._unsent += json.dumps(message), "\n"
 
     def send(self, **message: object) -> None:
         self.queue(**message)
-        lines, self._unsent = self._unsent, b""
-        self._write(lines)
+        lines, self._unsent = self._unsent, []
+        self._write("".join(lines).encode())
 
     def receive(self) -> tuple[str, Any]:
         """Waits for a message, and gives its kind and body. Raises EOFError at the end."""
@@ -38,6 +39,7 @@ class Channel(ABC):
 
 class SocketChannel(Channel):
     def __init__(self, connection: socket.socket) -> None:
+        super().__init__()
         self._connection = connection
         self._lines = connection.makefile("rb")
 

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from rankshim.runner import Runner
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    # pytest would compile our modules anew for their assertions, on each run if it may not cache.
+    getattr(pluginmanager.rewrite_hook, "_must_rewrite", set()).discard(__package__)
     add = parser.getgroup("rankshim").addoption
     add(
         "--rankshim-ranks", metavar="N", help="run every test on ranks: N, unless it states a count"

@@ -14,6 +14,7 @@ from typing import Any, Literal, NoReturn
 import pytest
 
 from rankshim.messages import Decision, Spec
+from rankshim.subtests import copies, is_subtest
 
 Phase = Literal["setup", "call", "teardown"]
 PHASES: tuple[Phase, ...] = ("setup", "call", "teardown")
@@ -71,19 +72,21 @@ def load(config: pytest.Config, data: dict[str, Any]) -> Any:
     return report
 
 
-def is_subtest(report: pytest.TestReport) -> bool:
-    return type(report) is not pytest.TestReport
-
-
 class _Attempt:
     def __init__(self, item: pytest.Item, spec: Spec, decision: Decision) -> None:
         self._item, self._decision, self._evidence = item, decision, decision["evidence"]
         self._size = spec.get("ranks")
         """None for an isolated test."""
-        self._heard: list[tuple[int, pytest.TestReport]] = [
-            (rank, load(item.config, {**json.loads(data), "nodeid": item.nodeid}))
-            for rank, data in self._evidence["reports"]
-        ]
+        self._heard: list[tuple[int, pytest.TestReport]] = []
+        for rank, text in self._evidence["reports"]:
+            data = json.loads(text)
+            if isinstance(data, dict):
+                self._heard.append((rank, load(item.config, {**data, "nodeid": item.nodeid})))
+            else:
+                first = next(
+                    it for _, it in self._heard if is_subtest(it) and it.passed and not it.sections
+                )
+                self._heard += ((rank, report) for report in copies(first, data))
         self._failures = [
             (rank, each, each.longreprtext) for rank, each in self._heard if each.failed
         ]
@@ -95,7 +98,7 @@ class _Attempt:
         if deciding is None and not has_passed:
             shown = self._of_verdict()
         else:
-            lead = 0 if deciding is None else self._heard[deciding][0]
+            lead = 0 if deciding is None else self._evidence["reports"][deciding][0]
             shown = self._of_rank(lead)
         output = self._output()
         for report in shown:
@@ -120,7 +123,9 @@ class _Attempt:
         """Each as the first rank that failed it saw it, or else as rank 0 did."""
         subtests = [(rank, report) for rank, report in self._heard if is_subtest(report)]
         teller = {report.head_line: rank for rank, report in reversed(subtests) if report.failed}
-        return [report for rank, report in subtests if rank == teller.get(report.head_line, 0)]
+        return [
+            it for rank, it in subtests if rank == (teller.get(it.head_line, 0) if teller else 0)
+        ]
 
     def _of_verdict(self) -> list[pytest.TestReport]:
         """For a verdict that is not one rank's, such as a crash or a rule's."""

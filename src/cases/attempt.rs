@@ -26,6 +26,9 @@ pub struct Attempt<'t, 'a, 'l> {
 impl Attempt<'_, '_, '_> {
     /// Runs the case. The launch is ended unless it `may_stay_warm` and is fit for another case.
     pub fn run(mut self, order: &ToRank, may_stay_warm: bool) {
+        if self.launch.ranks.are_ready() {
+            self.parts.note_warm_start();
+        }
         self.listen_until(|attempt| attempt.launch.ranks.are_ready());
         if !self.launch.ranks.are_ready() {
             return self.give_up_launching();

@@ -245,9 +245,10 @@ pub enum FromRank {
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Step {
-    /// It goes on to another file, which gets the time to start anew.
-    Importing,
-    /// The test is imported. With `xfail`, a mark expects it to fail in any way.
+    /// It has something to do before the test, such as a file to import, and gets the time to
+    /// start for that. New ranks are at this step, and warm ones at the next, without saying so.
+    Preparing,
+    /// With `xfail`, a mark expects the test to fail in any way.
     Started {
         xfail: Option<String>,
     },

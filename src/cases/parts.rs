@@ -19,7 +19,7 @@ const OUT_OF_STEP_PATIENCE: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 enum Stage {
     #[default]
-    Importing,
+    Preparing,
     InBody,
     TearingDown,
     /// It has been told that all are done, and is yet to answer.
@@ -53,7 +53,7 @@ pub struct Parts<'a> {
     forbids_retry: bool,
     /// What went wrong on the ranks that was an earlier case's doing.
     pub troubles: Vec<String>,
-    importing_since: Instant,
+    preparing_since: Instant,
     settling_since: Option<Instant>,
     all_started_at: Option<Instant>,
     failed_at: Option<Instant>,
@@ -74,7 +74,7 @@ impl<'a> Parts<'a> {
             outcomes: Vec::new(),
             evidence: Evidence::default(),
             troubles: Vec::new(),
-            importing_since: Instant::now(),
+            preparing_since: Instant::now(),
             settling_since: None,
             all_started_at: None,
             failed_at: None,
@@ -82,6 +82,11 @@ impl<'a> Parts<'a> {
             first_death: None,
             start_timeout,
         }
+    }
+
+    pub fn note_warm_start(&mut self) {
+        self.ranks.iter_mut().for_each(|rank| rank.stage = Stage::InBody);
+        self.all_started_at = Some(Instant::now());
     }
 
     /// When to stop waiting for ranks that are not done.
@@ -95,7 +100,7 @@ impl<'a> Parts<'a> {
         let own = match self.all_started_at {
             Some(started) => timeout.map(|limit| started + limit),
             None => {
-                (!self.start_timeout.is_zero()).then(|| self.importing_since + self.start_timeout)
+                (!self.start_timeout.is_zero()).then(|| self.preparing_since + self.start_timeout)
             }
         };
         let out_of_step = self.left_early_at.filter(|_| timeout.is_none() && !self.is_in_step());
@@ -116,7 +121,10 @@ impl<'a> Parts<'a> {
 
     pub fn hear(&mut self, rank: usize, step: Step, transcript: &mut Transcript) {
         match step {
-            Step::Importing => self.importing_since = Instant::now(),
+            Step::Preparing => {
+                self.ranks[rank].stage = Stage::Preparing;
+                (self.preparing_since, self.all_started_at) = (Instant::now(), None);
+            }
             Step::Started { xfail } => {
                 (self.ranks[rank].stage, self.ranks[rank].xfail) = (Stage::InBody, xfail);
                 if self.ranks.iter().all(|rank| rank.stage >= Stage::InBody) {
@@ -227,7 +235,7 @@ impl<'a> Parts<'a> {
 
     /// Adds an ending that is no one rank's.
     fn add_breakdown(&mut self, verdict: Verdict, reason: String) {
-        let stage = if self.all_started_at.is_some() { Stage::InBody } else { Stage::Importing };
+        let stage = if self.all_started_at.is_some() { Stage::InBody } else { Stage::Preparing };
         self.add(breakdown(verdict, reason, stage, self.xfail_of_all()), None);
         self.note_expected_failure();
     }
@@ -353,7 +361,7 @@ impl<'a> Parts<'a> {
 /// An ending that no rank could report, as an `xfail` mark would have it.
 fn breakdown(verdict: Verdict, reason: String, stage: Stage, xfail: Option<&str>) -> Outcome {
     match (stage, xfail) {
-        (Stage::Importing, _) => Outcome::error(format_args!("{reason} before the test began")),
+        (Stage::Preparing, _) => Outcome::error(format_args!("{reason} before the test began")),
         (_, Some(why)) => Outcome::new(Verdict::Xfailed, Exit::FAILURE, why),
         (_, None) => Outcome::new(verdict, Exit::FAILURE, reason),
     }

@@ -38,7 +38,7 @@ def obstacle() -> str | None:
 
 def run(link: Link, work: Callable[[], None]) -> None:
     # Whatever is still buffered would be written by both processes.
-    link.send("importing")
+    link.begin_preparing()
     with warnings.catch_warnings():
         # Python warns of any thread, even of a BLAS library's, which sees to forks itself.
         warnings.simplefilter("ignore", DeprecationWarning)

@@ -24,6 +24,7 @@ class Link:
         self.channel = _connect(host, address, roster)
         self.case = 0
         """The one that our messages are about."""
+        self._is_preparing = True
         self._stack_stream = os.dup(2)
         self._flush_c_streams = ctypes.CDLL(None).fflush
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -36,18 +37,26 @@ class Link:
         faulthandler.unregister(STACK_SIGNAL)
         faulthandler.register(STACK_SIGNAL, self._stack_stream)
 
+    def begin_preparing(self) -> None:
+        """The time until `begin_test` is not the test's."""
+        self._is_preparing = True
+        self.send("preparing")
+
+    def begin_test(self, xfail: str | None) -> None:
+        # Each message costs a quick test a tenth of its time, so the usual start goes unsaid.
+        if self._is_preparing or xfail is not None:
+            self.send({"started": {"xfail": xfail}})
+        self._is_preparing = False
+
     def queue(self, step: object) -> None:
         self.channel.queue(progress={"case": self.case, "step": step})
 
     def send(self, step: object) -> None:
         """Sends a message after all the output that came before it."""
-        self.flush_output()
-        self.channel.send(progress={"case": self.case, "step": step})
-
-    def flush_output(self) -> None:
         sys.stdout.flush()
         sys.stderr.flush()
         self._flush_c_streams(None)
+        self.channel.send(progress={"case": self.case, "step": step})
 
 
 def _connect(host: str, address: str, roster: str | None) -> Channel:
@@ -77,6 +86,7 @@ class _FileChannel(Channel):
     closed, and asks for news when one is opened."""
 
     def __init__(self, stem: Path) -> None:
+        super().__init__()
         self._said, self._told = f"{stem}.said", f"{stem}.told"
         self._read = 0
         new = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL

@@ -27,7 +27,7 @@ class Lister:
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if isinstance(collector, pytest.File):
-            self._link.send("importing")
+            self._link.begin_preparing()
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:

@@ -6,14 +6,14 @@ import json
 import traceback
 import warnings
 import zlib
-from collections.abc import Generator
 
 import pytest
 
 from rankshim import reruns
 from rankshim.messages import RankReport, Verdict, as_text
 from rankshim.rank.link import Link
-from rankshim.reports import PHASES, headline, is_subtest, skip_reason
+from rankshim.reports import PHASES, headline, skip_reason
+from rankshim.subtests import Labels, is_subtest
 
 PLAIN_FIELDS = len(vars(pytest.TestReport("", ("", 0, ""), {}, "passed", None, "call")))
 
@@ -24,10 +24,11 @@ class Reporter:
         self.is_collecting = False
         self.begin(None)
 
-    def begin(self, item: pytest.Item | None) -> None:
-        self._item = item
+    def begin(self, item: pytest.Item | None, *, has_teardown: bool = False) -> None:
+        self._item, self._has_teardown = item, has_teardown
         self._raised_at: str | None = None
         self.seconds = [0.0, 0.0, 0.0]
+        self._labels = Labels(item, are_wanted=self._rank == 0) if item else None
         self.has_failed = False
 
     def skip(self, reason: str) -> None:
@@ -44,14 +45,17 @@ class Reporter:
             calls = [(frame.f_code.co_name, line) for frame, line in frames]
             self._raised_at = str(zlib.crc32(repr(calls).encode()))
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
-        yield
-        if self._item is None:
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self._item is None or self._labels is None:
             return
         config, is_part = self._item.config, is_subtest(report)
-        if is_part and not report.failed and self._rank != 0:
+        if is_part and report.passed and not report.sections and self._labels.absorb(report):
             return
+        if is_part and not report.failed and not hasattr(report, "wasxfail") and self._rank != 0:
+            return
+        if labels := self._labels.take():
+            self._link.queue({"report": RankReport(data=json.dumps(labels, default=str))})
         if self.has_failed and not is_part:
             # This is where pytest fails a test for the sake of its subtests.
             config.hook.pytest_report_teststatus(report=report, config=config)
@@ -61,9 +65,10 @@ class Reporter:
             return self.skip("only its fixtures were run")
 
         message = self._describe(self._item, report)
-        if message["verdict"]:
+        # The service must know at once of a failure, and that a teardown is not to be cut short.
+        if message["verdict"] and (self._has_teardown or not report.passed):
             self._link.send({"report": message})
-        elif "data" in message:
+        elif message["verdict"] or "data" in message:
             self._link.queue({"report": message})
 
     def _describe(self, item: pytest.Item, report: pytest.TestReport) -> RankReport:
@@ -71,7 +76,7 @@ class Reporter:
         has_left_body = not is_subtest(report) and (report.when != "setup" or not report.passed)
         message = RankReport(verdict=verdict, has_left_body=has_left_body)
         has_extras = report.sections or report.user_properties or len(vars(report)) > PLAIN_FIELDS
-        if has_extras or not report.passed:
+        if has_extras or not report.passed or is_subtest(report):
             data = item.config.hook.pytest_report_to_serializable(config=item.config, report=report)
             message["data"] = json.dumps(data, default=str)
             message["reason"] = reason and as_text(reason)

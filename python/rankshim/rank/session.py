@@ -97,7 +97,8 @@ class Rank:
         if run["port"]:
             # With torchrun's own store, a test would find the keys of the one before.
             os.environ.update(MASTER_PORT=str(run["port"]), TORCHELASTIC_USE_AGENT_STORE="False")
-        if self._files.find(order).collectors:
+        if run["attempt"] > 1 or self._files.find(order).collectors:
+            self._link.begin_preparing()
             with self._wear.meant_to_stay():
                 self._files.open(session, order)
         obstacle = forks.obstacle() if self._may_fork else None
@@ -151,8 +152,8 @@ class Rank:
     def _run_item(self, session: pytest.Session, item: pytest.Item, order: RankOrder) -> None:
         link = self._link
         self._others.before_test(item, self._run["attempt"])
-        self.reporter.begin(item)
-        link.send({"started": {"xfail": _reason_to_expect_any_failure(item)}})
+        self.reporter.begin(item, has_teardown=_has_teardown(item, order))
+        link.begin_test(_reason_to_expect_any_failure(item))
         try:
             # A test that ran elsewhere may have come between this one and our last.
             session._setupstate.teardown_exact(item)
@@ -177,6 +178,12 @@ class Rank:
         return folder
 
 
+def _has_teardown(item: pytest.Item, order: RankOrder) -> bool:
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    has_fixtures = any(name not in parameters for name in getattr(item, "fixturenames", []))
+    return has_fixtures or order["shared_depth"] < len(item.listchain()) - 1
+
+
 def _within(item: pytest.Item, depth: int) -> Any:
     """A next item that makes pytest keep the fixtures of `item`'s outermost `depth` collectors."""
     if not depth:
@@ -187,6 +194,8 @@ def _within(item: pytest.Item, depth: int) -> Any:
 
 
 def _reason_to_expect_any_failure(item: pytest.Item) -> str | None:
+    if not item.get_closest_marker("xfail"):
+        return None
     # A bad condition fails the test's set-up in a moment.
     with contextlib.suppress(Exception, pytest.fail.Exception):
         xfail = None if item.config.option.runxfail else evaluate_xfail_marks(item)
