@@ -27,6 +27,7 @@ class Dispatcher:
         self._service, self._specs, self._setup = service, specs, setup
         self._successors: dict[pytest.Item, pytest.Item | None] = {}
         """Empty if another plugin chooses the order as it goes, as xdist does."""
+        self._decided: dict[int, pytest.Item] = {}
         self._has_setup_hooks: dict[Path, bool] = {}
 
     @pytest.hookimpl(wrapper=True)
@@ -93,6 +94,7 @@ class Dispatcher:
                     return [setup, own_teardown]
             self._service.begin(list(self._tests_from(item, following)), self._setup.make())
         decision = self._service.next_decision()
+        self._decided[decision["case"]] = item
         if decision["evidence"]["could_not_launch"]:
             # With no ranks to ask, the conditions count as this process sees them.
             setup, *_, teardown = _rehearse(item, following, ["xfail"])
@@ -142,6 +144,9 @@ class Dispatcher:
             service.close_launches(cut_short=False)
         elif not service.is_busy:
             service.release_gpus(self._specs.get(following))
+        while service.warnings:
+            case, text = service.warnings.pop(0)
+            reports.warn_about(self._decided[case], text)
         troubles, service.troubles = service.troubles, []
         return "\n".join(troubles)
 

@@ -56,7 +56,6 @@ class Evidence(TypedDict):
     is_complete: bool
     seconds: list[float]
     warnings: list[str]
-    wear: str | None
     earlier_cases: int
     stdout: str
     stderr: str
@@ -76,6 +75,7 @@ class Decision(TypedDict):
 
 class Leftovers(TypedDict):
     troubles: list[str]
+    warnings: list[tuple[int, str]]
     holds_gpus: bool
 
 

@@ -50,11 +50,17 @@ def mark_as_planned(
         elsewhere = {}
     else:
         elsewhere = {item: spec for item, spec in described.items() if specs.runs_elsewhere(spec)}
-    items = list(described)
-    for plan in service.plan(list(described.values())):
+    # The service plans each test that it runs anyway. Asking now is for mistakes and for `pin`.
+    is_pinning = config.option.rankshim_workers == "pin"
+    items = [
+        item
+        for item, spec in described.items()
+        if item not in elsewhere or "timeout" in spec or is_pinning
+    ]
+    for plan in service.plan([described[item] for item in items]):
         item = items[plan["index"]]
         if plan["skip"] is not None:
-            is_pinned = config.option.rankshim_workers == "pin" and (plan["gpus_needed"] or 0) > 1
+            is_pinned = is_pinning and (plan["gpus_needed"] or 0) > 1
             hint = " (--rankshim-workers=pin gives each worker one GPU)" if is_pinned else ""
             item.add_marker(pytest.mark.skip(reason=plan["skip"] + hint))
         elif plan["xfail"] is not None and item not in elsewhere:

@@ -24,10 +24,9 @@ def of_test(item: pytest.Item, spec: Spec, decision: Decision) -> list[pytest.Te
     """Passes the test's warnings on, and gives its reports. The last is its teardown's."""
     evidence, reruns = decision["evidence"], []
     pass_on_warnings(item.config, evidence["warnings"], "runtest", item.nodeid)
-    if evidence["wear"]:
-        line = (item.location[1] or 0) + 1
-        wear = json.dumps(["PytestWarning", evidence["wear"], str(item.path), line])
-        pass_on_warnings(item.config, [wear], "runtest", item.nodeid)
+    has_output = evidence["stdout"] or evidence["stderr"]
+    if decision["verdict"] == "passed" and not evidence["reports"] and not has_output:
+        return _plain(item, evidence["seconds"])
     # Only pytest-rerunfailures knows how to show a rerun.
     for number, attempt in enumerate(decision["retried"] if "retries" in spec else []):
         failure = next(each for each in _Attempt(item, spec, attempt).reports() if each.failed)
@@ -38,7 +37,7 @@ def of_test(item: pytest.Item, spec: Spec, decision: Decision) -> list[pytest.Te
 
 def of_error(item: pytest.Item, setup: pytest.CallInfo[Any]) -> list[pytest.TestReport]:
     """For an exception in this process."""
-    return [pytest.TestReport.from_item_and_call(item, setup), _plain(item, "teardown")]
+    return [pytest.TestReport.from_item_and_call(item, setup), _plain(item, [0, 0, 0])[-1]]
 
 
 def pass_on_warnings(config: pytest.Config, given: list[str], when: str, nodeid: str) -> None:
@@ -46,6 +45,11 @@ def pass_on_warnings(config: pytest.Config, given: list[str], when: str, nodeid:
         warning = warnings.WarningMessage(text, type(category, (Warning,), {}), file, line)
         arguments = {"warning_message": warning, "when": when, "nodeid": nodeid, "location": None}
         config.hook.pytest_warning_recorded.call_historic(kwargs=arguments)
+
+
+def warn_about(item: pytest.Item, text: str) -> None:
+    warning = ["PytestWarning", text, str(item.path), (item.location[1] or 0) + 1]
+    pass_on_warnings(item.config, [json.dumps(warning)], "runtest", item.nodeid)
 
 
 def add_failure(report: pytest.TestReport, text: str) -> None:
@@ -77,6 +81,7 @@ class _Attempt:
         self._item, self._decision, self._evidence = item, decision, decision["evidence"]
         self._size = spec.get("ranks")
         """None for an isolated test."""
+        self._plain = _plain(item, self._evidence["seconds"])
         self._heard: list[tuple[int, pytest.TestReport]] = []
         for rank, text in self._evidence["reports"]:
             data = json.loads(text)
@@ -109,7 +114,7 @@ class _Attempt:
 
     def _of_rank(self, lead: int) -> list[pytest.TestReport]:
         own = {it.when: it for rank, it in self._heard if rank == lead and not is_subtest(it)}
-        setup, call, teardown = (own.get(phase) or _plain(self._item, phase) for phase in PHASES)
+        setup, call, teardown = (own.get(plain.when, plain) for plain in self._plain)
         subtests = self._subtests()
         shown = [setup, *subtests, call, teardown] if setup.passed else [setup, teardown]
         if self._failures and self._decision["verdict"] != "xpassed":
@@ -134,11 +139,8 @@ class _Attempt:
         report = pytest.TestReport.from_item_and_call(self._item, ending)
         if self._decision["verdict"] == "xfailed":
             report.outcome, report.wasxfail = "skipped", self._decision["reason"] or ""
-        return [
-            *([_plain(self._item, "setup")] if phase == "call" else []),
-            report,
-            _plain(self._item, "teardown"),
-        ]
+        setup, _, teardown = self._plain
+        return [setup, report, teardown] if phase == "call" else [report, teardown]
 
     def _raise_verdict(self) -> NoReturn:
         reason = self._decision["reason"] or ""
@@ -184,12 +186,19 @@ class _Attempt:
         return "\n".join(lines)
 
 
-def _plain(item: pytest.Item, phase: Phase) -> pytest.TestReport:
-    now = time.time()
+def _plain(item: pytest.Item, seconds: list[float]) -> list[pytest.TestReport]:
+    """A passed report for each phase."""
     keywords: Any = dict.fromkeys(item.keywords, 1)
-    return pytest.TestReport(
-        item.nodeid, item.location, keywords, "passed", None, phase, start=now, stop=now
-    )
+    fields = vars(pytest.TestReport(item.nodeid, item.location, keywords, "passed", None, "call"))
+    start, made = time.time() - sum(seconds), []
+    for phase, duration in zip(PHASES, seconds, strict=True):
+        # The constructor would parse the node id again.
+        report = object.__new__(pytest.TestReport)
+        vars(report).update(fields, when=phase, sections=[], user_properties=[])
+        report.start, report.duration, report.stop = start, duration, start + duration
+        start += duration
+        made.append(report)
+    return made
 
 
 def _add_notes(report: pytest.TestReport, notes: list[tuple[str, str]]) -> None:

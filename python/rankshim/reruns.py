@@ -24,10 +24,10 @@ def count(item: pytest.Item) -> int:
 
 
 def begin_attempt(item: pytest.Item, attempt: int) -> None:
-    if count(item):
+    if _plugin(item):
         vars(item)["execution_count"] = attempt
-        if attempt > 1:
-            time.sleep(_plugin(item).get_reruns_delay(item))
+    if attempt > 1 and count(item):
+        time.sleep(_plugin(item).get_reruns_delay(item))
 
 
 def are_forbidden(item: pytest.Item) -> bool:

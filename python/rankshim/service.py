@@ -68,6 +68,8 @@ class Service:
         """Whether tests are under way, so that `next_decision` is all that can be asked."""
         self.troubles: list[str] = []
         """What went wrong on ranks between tests, for the next teardown to report."""
+        self.warnings: list[tuple[int, str]] = []
+        """Each for the earlier case of that number."""
         self._config = config
         self._running: tuple[subprocess.Popen[Any], SocketChannel] | None = None
         self._case = 0
@@ -173,6 +175,7 @@ class Service:
     def _note(self, leftovers: Leftovers) -> None:
         self.holds_gpus = leftovers["holds_gpus"]
         self.troubles += leftovers["troubles"]
+        self.warnings += leftovers["warnings"]
 
     def _share_environment(self, channel: SocketChannel, setup: RankSetup) -> None:
         # With a seed each, ranks would order a set of parameters differently.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 from collections import defaultdict
 from typing import Any
@@ -91,6 +92,8 @@ class Collection:
                     service.note_failed_collection(spec, _cause(failure))
                 described = _replay(session, listings[0], errors)
                 elsewhere = plans.mark_as_planned(config, service, described)
+                # All of this lives until pytest ends, when the collector would walk it many times.
+                gc.freeze()
             config.pluginmanager.register(Dispatcher(service, elsewhere, setup))
         finally:
             config.hook.pytest_collection_finish(session=session)

@@ -7,7 +7,6 @@ use super::messages::{CaseId, ToRank};
 use super::parts::Parts;
 use super::ranks::Event;
 use super::transcript::Transcript;
-use super::wear::History;
 use crate::verdict::Outcome;
 
 /// How long ranks get to tear down their session's fixtures and finalise MPI.
@@ -20,7 +19,6 @@ pub struct Attempt<'t, 'a, 'l> {
     pub launch: &'t mut WarmLaunch<'l>,
     pub parts: &'t mut Parts<'a>,
     pub transcript: &'t mut Transcript<'a>,
-    pub history: &'t mut History,
 }
 
 impl Attempt<'_, '_, '_> {
@@ -35,10 +33,6 @@ impl Attempt<'_, '_, '_> {
         }
         self.launch.ranks.send(order);
         self.listen_until(|attempt| attempt.parts.is_complete());
-        if self.parts.begin_settling() {
-            self.launch.ranks.send(&ToRank::Settle {});
-            self.listen_until(|attempt| attempt.parts.is_complete());
-        }
         self.launch.take_output(self.transcript);
         if self.parts.is_complete() { self.leave(may_stay_warm) } else { self.break_off() }
     }
@@ -93,17 +87,11 @@ impl Attempt<'_, '_, '_> {
     fn leave(self, may_stay_warm: bool) {
         self.launch.cases_run += usize::from(!self.parts.ran_in_forks());
         if self.parts.may_have_upset_ranks() {
-            return drop(self.launch.close(HURRIED_CLOSE_PATIENCE, self.transcript));
-        }
-        let replacement = may_stay_warm.then(|| self.history.judge(&self.parts.wear)).flatten();
-        let is_fit =
-            replacement.is_none() && (self.parts.is_in_step() || self.parts.ran_in_forks());
-        let is_in_doubt = replacement.as_ref().is_some_and(|it| it.is_in_doubt);
-        self.parts.evidence.wear = replacement.and_then(|it| it.warning);
-        if is_in_doubt {
             self.launch.close(HURRIED_CLOSE_PATIENCE, self.transcript);
-        } else if !(may_stay_warm && is_fit)
-            && let Some(failure) = unclean_end(self.launch.close(CLOSE_PATIENCE, self.transcript))
+        } else if may_stay_warm && (self.parts.is_in_step() || self.parts.ran_in_forks()) {
+            self.launch.begin_settling();
+        } else if let Some(failure) =
+            unclean_end(self.launch.close(CLOSE_PATIENCE, self.transcript))
         {
             self.parts.add(failure, None);
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::stdio::{dup2_stderr, dup2_stdout};
 
-use super::messages::Stream;
+use super::messages::{Step, Stream, ToRank, Wear};
 use super::ranks::{Event, Output, Ranks};
 use super::session::Starter;
 use super::transcript::{Speaker, Transcript};
@@ -23,6 +23,7 @@ use crate::verdict::{Judge, Outcome};
 
 /// Lets the ranks print their Python stacks before the watchdog ends them.
 const STACK_PAUSE: Duration = Duration::from_millis(200);
+const SETTLE_PATIENCE: Duration = Duration::from_secs(30);
 /// Set by the plugin, so that all ranks see one order in a set.
 const HASH_SEED: &str = "PYTHONHASHSEED";
 
@@ -48,6 +49,7 @@ pub struct WarmLaunch<'a> {
     pub ranks: Ranks,
     /// How many tests have run in the ranks' own processes.
     pub cases_run: usize,
+    is_settling: bool,
     signals: &'a Signals,
     watchdog: Watchdog<'a, Report>,
     launcher_output: Output,
@@ -101,6 +103,7 @@ impl<'a> WarmLaunch<'a> {
             placement,
             ranks,
             cases_run: 0,
+            is_settling: false,
             signals,
             watchdog,
             launcher_output,
@@ -108,9 +111,29 @@ impl<'a> WarmLaunch<'a> {
         })
     }
 
-    /// Whether ranks that have been idle are all still there.
-    pub fn is_intact(&self) -> bool {
-        self.ranks.are_intact(&self.watchdog)
+    /// Has the ranks look themselves over, while we record their case and begin the next.
+    pub fn begin_settling(&mut self) {
+        self.ranks.send(&ToRank::Settle {});
+        self.is_settling = true;
+    }
+
+    /// What each rank has found wrong with itself. `None` if they are not all there to say.
+    pub fn finish_settling(&mut self, transcript: &mut Transcript) -> Option<Vec<(usize, Wear)>> {
+        let mut awaited = if std::mem::take(&mut self.is_settling) { self.ranks.size } else { 0 };
+        let (mut wear, give_up) = (Vec::new(), Instant::now() + SETTLE_PATIENCE);
+        while awaited > 0 {
+            if self.outcome.is_some() || self.is_cancelled() || Instant::now() >= give_up {
+                return None;
+            }
+            for event in self.wait(Some(give_up), transcript) {
+                let Event::Progress(rank, _, step) = event else { return None };
+                if let Step::Settled(found) = step {
+                    awaited -= 1;
+                    wear.extend(found.map(|found| (rank, found)));
+                }
+            }
+        }
+        self.outcome.is_none().then_some(wear)
     }
 
     pub fn outcome(&self) -> Option<&Outcome> {

@@ -178,8 +178,6 @@ pub struct Evidence {
     /// Set-up, call and teardown, each on its slowest rank.
     pub seconds: [f64; 3],
     pub warnings: BTreeSet<String>,
-    /// Why the ranks were replaced after a test that did not fail.
-    pub wear: Option<String>,
     /// How many tests had run in these processes before.
     pub earlier_cases: usize,
     pub stdout: String,
@@ -195,6 +193,8 @@ pub struct Evidence {
 pub struct Leftovers {
     /// What went wrong on ranks outside any case.
     pub troubles: Vec<String>,
+    /// For cases that have been decided: why their ranks were replaced.
+    pub warnings: Vec<(CaseId, String)>,
     /// If so, `Release` is due before the next test.
     pub holds_gpus: bool,
 }
@@ -224,7 +224,7 @@ pub enum ToRank<'a> {
         port: Option<u16>,
         data: &'a str,
     },
-    /// Every rank has finished the case. Each answers with `Settled`.
+    /// Every rank has finished the case, so each can tell whether it is fit for another.
     Settle {},
 }
 
@@ -261,23 +261,12 @@ pub enum Step {
     Exit(SessionExit),
     /// The process that was forked for the test ended in the middle of it.
     Died(Exit),
-    Worn(Wear),
+    /// With `in_fork`, the test ran in a process of its own, which waits for `Settle`.
     Done {
         seconds: [f64; 3],
-        place: Place,
+        in_fork: bool,
     },
-    Settled,
-}
-
-/// Where a rank ran a test.
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Place {
-    OwnProcess,
-    /// Its own process, in which MPI is up.
-    MpiProcess,
-    /// A process that was forked for the test, and waits for `Settle`.
-    Fork,
+    Settled(Option<Wear>),
 }
 
 /// What makes a rank unfit for another test.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::messages::{Evidence, Place, RankReport, SessionExit, Step, Wear};
+use super::messages::{Evidence, RankReport, SessionExit, Step};
 use super::transcript::{Speaker, Transcript};
 use crate::base::exit::Exit;
 use crate::base::{duration, text};
@@ -22,8 +22,6 @@ enum Stage {
     Preparing,
     InBody,
     TearingDown,
-    /// It has been told that all are done, and is yet to answer.
-    Settling,
     Done,
 }
 
@@ -35,8 +33,8 @@ struct Progress {
     has_outcome: bool,
     has_failed: bool,
     raised_at: Option<String>,
-    /// Known once it is done.
-    place: Option<Place>,
+    /// It is done, and its own process is as it was before.
+    ran_in_fork: bool,
     /// `Skipped` or `Xfailed`, if it left the test that way.
     left_early: Option<Verdict>,
     exit: Option<SessionExit>,
@@ -48,13 +46,10 @@ pub struct Parts<'a> {
     /// In order of arrival, each with its place among the reports in `evidence`.
     outcomes: Vec<(Outcome, Option<usize>)>,
     pub evidence: Evidence,
-    /// Each with the name of its rank.
-    pub wear: Vec<(String, Wear)>,
     forbids_retry: bool,
     /// What went wrong on the ranks that was an earlier case's doing.
     pub troubles: Vec<String>,
     preparing_since: Instant,
-    settling_since: Option<Instant>,
     all_started_at: Option<Instant>,
     failed_at: Option<Instant>,
     left_early_at: Option<Instant>,
@@ -69,13 +64,11 @@ impl<'a> Parts<'a> {
         Self {
             judge,
             ranks: vec![Progress::default(); judge.test.command.ranks.unwrap_or(1)],
-            wear: Vec::new(),
             forbids_retry: false,
             outcomes: Vec::new(),
             evidence: Evidence::default(),
             troubles: Vec::new(),
             preparing_since: Instant::now(),
-            settling_since: None,
             all_started_at: None,
             failed_at: None,
             left_early_at: None,
@@ -91,11 +84,6 @@ impl<'a> Parts<'a> {
 
     /// When to stop waiting for ranks that are not done.
     pub fn deadline(&self) -> Option<Instant> {
-        if let Some(since) = self.settling_since {
-            return Some(
-                since + if self.first_death.is_some() { FAILURE_GRACE } else { TEARDOWN_GRACE },
-            );
-        }
         let timeout = self.judge.plan.timeout();
         let own = match self.all_started_at {
             Some(started) => timeout.map(|limit| started + limit),
@@ -144,12 +132,11 @@ impl<'a> Parts<'a> {
             }
             Step::Died(exit) => {
                 self.note_end(rank, &format!("died ({exit})"));
-                (self.ranks[rank].stage, self.ranks[rank].place) = (Stage::Done, Some(Place::Fork));
+                (self.ranks[rank].stage, self.ranks[rank].ran_in_fork) = (Stage::Done, true);
             }
-            Step::Worn(wear) => self.wear.push((self.who(rank), wear)),
-            Step::Settled => self.ranks[rank].stage = Stage::Done,
-            Step::Done { seconds, place } => {
-                (self.ranks[rank].stage, self.ranks[rank].place) = (Stage::Done, Some(place));
+            Step::Settled(_) => {}
+            Step::Done { seconds, in_fork } => {
+                (self.ranks[rank].stage, self.ranks[rank].ran_in_fork) = (Stage::Done, in_fork);
                 for (longest, own) in self.evidence.seconds.iter_mut().zip(seconds) {
                     *longest = own.max(*longest);
                 }
@@ -188,22 +175,9 @@ impl<'a> Parts<'a> {
         self.add(Outcome { verdict, exit: Exit::success_if(!verdict.is_failure()), reason }, place);
     }
 
-    /// Returns whether the ranks are to be told that all are done: forks wait for that, and only
-    /// then is every message that the test sent on its way.
-    pub fn begin_settling(&mut self) -> bool {
-        let is_wanted = self.ran_in_forks()
-            || self.ranks.iter().any(|rank| rank.place == Some(Place::MpiProcess));
-        if !self.is_complete() || !is_wanted || self.may_have_upset_ranks() {
-            return false;
-        }
-        self.ranks.iter_mut().for_each(|rank| rank.stage = Stage::Settling);
-        self.settling_since = Some(Instant::now());
-        true
-    }
-
     pub fn note_death(&mut self, number: usize) {
         // Its process is gone, and not only a fork of it.
-        self.ranks[number].place = None;
+        self.ranks[number].ran_in_fork = false;
         self.note_end(number, "died");
     }
 
@@ -305,7 +279,7 @@ impl<'a> Parts<'a> {
             self.outcomes.push((Outcome::new(Verdict::Cancelled, Exit::FAILURE, reason), None));
         }
         self.evidence.exit = exit.cloned();
-        self.evidence.is_complete = self.ranks.iter().all(|rank| rank.stage >= Stage::Settling);
+        self.evidence.is_complete = self.is_complete();
         let (parts, reports): (Vec<_>, Vec<_>) = self.outcomes.into_iter().unzip();
         let mut ruling = self.judge.rule(&parts, transcript.findings());
         ruling.retry &= !self.forbids_retry;
@@ -328,7 +302,7 @@ impl<'a> Parts<'a> {
     }
 
     pub fn ran_in_forks(&self) -> bool {
-        self.ranks.iter().all(|rank| rank.place == Some(Place::Fork))
+        self.ranks.iter().all(|rank| rank.ran_in_fork)
     }
 
     /// Whether an exception may have left the ranks' own processes in the middle of something.

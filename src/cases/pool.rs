@@ -1,11 +1,13 @@
 //! The launches that wait for their next case.
 
 use std::ffi::OsString;
+use std::mem::take;
 
 use super::attempt::{CLOSE_PATIENCE, HURRIED_CLOSE_PATIENCE, unclean_end};
 use super::launch::WarmLaunch;
-use super::messages::{Leftovers, Stream};
+use super::messages::{CaseId, Leftovers, Stream};
 use super::transcript::Transcript;
+use super::wear::History;
 use crate::cli::options::StatedNeed;
 use crate::plan::{OutputRules, Plan, Test};
 use crate::record::log::Log;
@@ -44,8 +46,17 @@ impl Kind {
 /// The last case that a launch ran. It answers for what goes wrong on those ranks afterwards,
 /// so that a report is never greener than the session.
 pub struct LastCase {
+    pub id: CaseId,
     pub case: Case,
     pub log: Log,
+}
+
+impl LastCase {
+    /// Once nothing more will be added to its log.
+    pub fn into_case(mut self) -> Case {
+        self.case.note_late_log(self.log.settle());
+        self.case
+    }
 }
 
 struct Idle<'a> {
@@ -59,24 +70,22 @@ struct Idle<'a> {
 pub struct Pool<'a> {
     /// Least recently used first.
     idle: Vec<Idle<'a>>,
+    history: History,
     troubles: Vec<String>,
+    warnings: Vec<(CaseId, String)>,
 }
 
 impl<'a> Pool<'a> {
     pub fn take(&mut self, kind: &Kind) -> Option<(WarmLaunch<'a>, Option<LastCase>)> {
         let idle = self.idle.remove(self.idle.iter().position(|idle| idle.kind == *kind)?);
-        if idle.launch.is_intact() {
-            return Some((idle.launch, idle.last));
-        }
-        self.close(idle);
-        None
+        self.reuse_or_close(idle, true)
     }
 
     pub fn put(&mut self, kind: Kind, launch: WarmLaunch<'a>, last: Option<LastCase>) {
         self.idle.push(Idle { kind, launch, last });
         if self.idle.len() > MOST_IDLE {
             let oldest = self.idle.remove(0);
-            self.close(oldest);
+            self.reuse_or_close(oldest, false);
         }
     }
 
@@ -99,43 +108,68 @@ impl<'a> Pool<'a> {
         for Idle { mut launch, last, .. } in self.idle.drain(..) {
             launch.close(
                 HURRIED_CLOSE_PATIENCE,
-                &mut Transcript::new(split(last).1, &OutputRules::default(), None),
+                &mut Transcript::new(log_of(last), &OutputRules::default(), None),
             );
         }
     }
 
     /// Makes a failure of a case that has had its verdict, and has pytest told of `details`.
-    pub fn blame(&mut self, case: Option<&mut Case>, failure: Outcome, details: &str) {
+    pub fn blame(&mut self, last: Option<LastCase>, failure: Outcome, details: &str) {
+        let mut case = last.map(LastCase::into_case);
         let reason = failure.reason.as_deref().unwrap_or_default();
-        let name = case.as_deref().map_or("collecting", Case::name);
+        let name = case.as_ref().map_or("collecting", Case::name);
         self.troubles.push(format!("after {name}, {reason}\n{details}"));
-        if let Some(case) = case.filter(|case| !case.verdict().is_failure()) {
+        if let Some(case) = case.as_mut().filter(|case| !case.verdict().is_failure()) {
             case.conclude(failure, None);
         }
     }
 
     pub fn leftovers(&mut self) -> Leftovers {
         let holds_gpus = self.idle.iter().any(Idle::holds_gpus);
-        Leftovers { troubles: std::mem::take(&mut self.troubles), holds_gpus }
+        let (troubles, warnings) = (take(&mut self.troubles), take(&mut self.warnings));
+        Leftovers { troubles, warnings, holds_gpus }
     }
 
     fn close_those(&mut self, which: impl Fn(&Idle) -> bool) {
         for idle in self.idle.extract_if(.., |idle| which(idle)).collect::<Vec<_>>() {
-            self.close(idle);
+            self.reuse_or_close(idle, false);
         }
     }
 
-    fn close(&mut self, Idle { mut launch, last, .. }: Idle) {
-        let (mut case, log) = split(last);
+    /// Gives the launch back if it `is_wanted` and fit for another case.
+    fn reuse_or_close(
+        &mut self,
+        Idle { mut launch, mut last, .. }: Idle<'a>,
+        is_wanted: bool,
+    ) -> Option<(WarmLaunch<'a>, Option<LastCase>)> {
         let rules = OutputRules::default();
+        let log = last.as_mut().map(|last| take(&mut last.log)).unwrap_or_default();
         let mut transcript = Transcript::new(log, &rules, None);
-        let outcome = launch.close(CLOSE_PATIENCE, &mut transcript);
-        transcript.log.settle();
-        if let Some(failure) = unclean_end(outcome).filter(|_| !launch.is_cancelled()) {
-            let said =
-                [Stream::Stdout, Stream::Stderr].map(|stream| transcript.of_ranks(stream, true));
-            self.blame(case.as_mut(), failure, &(said.concat() + &transcript.of_launcher()));
+        let wear = launch.finish_settling(&mut transcript);
+        let replacement = wear.as_ref().and_then(|wear| self.history.judge(wear));
+        let is_kept = is_wanted && wear.is_some() && replacement.is_none();
+        let failure = match &replacement {
+            _ if is_kept => None,
+            Some(replacement) if replacement.is_in_doubt => {
+                launch.close(HURRIED_CLOSE_PATIENCE, &mut transcript);
+                None
+            }
+            _ => unclean_end(launch.close(CLOSE_PATIENCE, &mut transcript)),
+        };
+        let failure = failure.filter(|_| !launch.is_cancelled()).map(|failure| {
+            let said = [Stream::Stdout, Stream::Stderr].map(|it| transcript.of_ranks(it, true));
+            (failure, said.concat() + &transcript.of_launcher())
+        });
+        if let Some(last) = &mut last {
+            last.log = transcript.log;
+            self.warnings.extend(replacement.and_then(|it| it.warning).map(|text| (last.id, text)));
         }
+        match failure {
+            _ if is_kept => return Some((launch, last)),
+            Some((failure, details)) => self.blame(last, failure, &details),
+            None => drop(last.map(LastCase::into_case)),
+        }
+        None
     }
 }
 
@@ -143,7 +177,7 @@ impl Drop for Pool<'_> {
     /// Leases last as long as we do, so the ranks must be gone first.
     fn drop(&mut self) {
         for Idle { mut launch, last, .. } in self.idle.drain(..) {
-            launch.cancel(&mut Transcript::new(split(last).1, &OutputRules::default(), None));
+            launch.cancel(&mut Transcript::new(log_of(last), &OutputRules::default(), None));
         }
     }
 }
@@ -154,6 +188,6 @@ impl Idle<'_> {
     }
 }
 
-fn split(last: Option<LastCase>) -> (Option<Case>, Log) {
-    last.map_or_else(Default::default, |LastCase { case, log }| (Some(case), log))
+fn log_of(last: Option<LastCase>) -> Log {
+    last.map(|last| last.log).unwrap_or_default()
 }

@@ -9,7 +9,6 @@ use super::parts::Parts;
 use super::pool::{Kind, LastCase, Pool};
 use super::session::Starter;
 use super::transcript::{Echo, Transcript};
-use super::wear::History;
 use crate::base::{console, text};
 use crate::plan::{Plan, Test};
 use crate::record::log::Log;
@@ -35,7 +34,6 @@ pub struct Runner<'a> {
     /// A hash of our variables, and what new ranks are told first.
     pub environment: u64,
     pub rank_setup: String,
-    pub history: History,
 }
 
 /// What an attempt leaves behind.
@@ -97,7 +95,7 @@ impl<'a> Runner<'a> {
         evidence.deciding_report.take_if(|_| cancellation.is_some());
         let log = case.log.as_ref().map(|log| log.to_string_lossy().into());
         if let Some(((kind, launch), log)) = kept {
-            self.pool.put(kind, launch, Some(LastCase { case, log }));
+            self.pool.put(kind, launch, Some(LastCase { id, case, log }));
         }
         Decision { case: id, verdict, reason, log, evidence, retried }
     }
@@ -131,7 +129,7 @@ impl<'a> Runner<'a> {
         let may_share = !job.is_fresh && !plan.watches_output();
         let kind = Some(self.kind(test, plan)).filter(|_| may_share);
         self.pool.release_gpus(kind.as_ref());
-        let (mut launch, last) = match kind.as_ref().and_then(|kind| self.pool.take(kind)) {
+        let (mut launch, mut last) = match kind.as_ref().and_then(|kind| self.pool.take(kind)) {
             Some(warm) => warm,
             None => {
                 let purpose = Purpose { test, plan, starter, setup_data: &self.rank_setup };
@@ -147,9 +145,12 @@ impl<'a> Runner<'a> {
             text::shell_word(&test.name),
             launch.placement.log_lines()
         );
-        let mut transcript =
-            Transcript::new(case.files.start_log(&heading), &plan.output, job.echo);
-        case.note_started();
+        let mut transcript = Transcript::new(case.files.defer_log(heading), &plan.output, job.echo);
+        // What the record says already is enough for one more case on the same ranks.
+        if last.is_none() {
+            transcript.log.insist();
+            case.note_started();
+        }
 
         let mut parts = Parts::new(judge, job.start_timeout);
         parts.evidence.earlier_cases = launch.cases_run;
@@ -158,18 +159,21 @@ impl<'a> Runner<'a> {
             launch: &mut launch,
             parts: &mut parts,
             transcript: &mut transcript,
-            history: &mut self.history,
         };
         let port = starter.port_variable().and_then(|_| free_port());
         attempt.run(&ToRank::Run { case: job.id, attempt: judge.attempt, port, data }, may_share);
-        if let Some(mut last) = last.filter(|_| !parts.troubles.is_empty()) {
+        if let Some(mut last) = last.take_if(|_| !parts.troubles.is_empty()) {
             let details = parts.troubles.join("\n");
             last.log.write_line(&details);
             let failure = Outcome::failed("a fixture failed as it was torn down");
-            self.pool.blame(Some(&mut last.case), failure, &details);
+            self.pool.blame(Some(last), failure, &details);
         }
+        drop(last.map(LastCase::into_case));
 
         let (ruling, mut evidence) = parts.conclude(&mut transcript);
+        if ruling.outcome.verdict.is_failure() {
+            transcript.log.insist();
+        }
         let has_ranks = starter != Starter::Nothing;
         evidence.stdout = transcript.of_ranks(Stream::Stdout, has_ranks);
         evidence.stderr = transcript.of_ranks(Stream::Stderr, has_ranks);

@@ -27,8 +27,8 @@ pub struct Service<'a> {
 impl<'a> Service<'a> {
     pub fn new(session: Session, site: &'a Site, signals: &'a Signals) -> Self {
         let host = Host { machine: &site.machine, signals };
-        let (pool, environment, rank_setup, history) = Default::default();
-        let runner = Runner { host, pool, environment, rank_setup, history };
+        let (pool, environment, rank_setup) = Default::default();
+        let runner = Runner { host, pool, environment, rank_setup };
         Self { session, site, runner }
     }
 

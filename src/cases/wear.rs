@@ -18,23 +18,23 @@ pub struct Replacement {
 }
 
 impl History {
-    /// `wear` has each rank's complaints about one case, with the rank's name.
-    pub fn judge(&mut self, wear: &[(String, Wear)]) -> Option<Replacement> {
+    /// `wear` has the ranks' complaints about one case.
+    pub fn judge(&mut self, wear: &[(usize, Wear)]) -> Option<Replacement> {
         // If new ranks grow as far at once, that is what the suite needs, and replacing them
         // again would only make each test pay for a launch.
         let is_growth_normal = std::mem::take(&mut self.has_just_grown);
         let counts = |(_, wear): &&(_, _)| !(is_growth_normal && matches!(wear, Wear::Grew { .. }));
-        let (who, first) = wear.iter().find(counts)?;
+        let (rank, first) = wear.iter().find(counts)?;
         let what = match first {
             Wear::LeftMessage { source, tag } => {
                 format!(
-                    "a message from rank {source} to {who}, with tag {tag}, was left on COMM_WORLD"
+                    "a message from rank {source} to rank {rank}, with tag {tag}, was left on COMM_WORLD"
                 )
             }
-            Wear::FinalisedMpi => format!("{who} finalised MPI"),
+            Wear::FinalisedMpi => format!("rank {rank} finalised MPI"),
             Wear::Grew { mib } => {
                 self.has_just_grown = true;
-                format!("the memory of {who} has grown by {mib} MiB")
+                format!("the memory of rank {rank} has grown by {mib} MiB")
             }
             Wear::CannotFork(cause) => {
                 let warning = (!std::mem::replace(&mut self.has_said_no_fork, true)).then(|| {

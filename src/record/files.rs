@@ -193,6 +193,17 @@ impl Files {
         started.inspect_err(|cause| self.warn(&self.log_name, cause)).unwrap_or_default()
     }
 
+    /// As `start_log`, for a case that is likely to need none. Creating it would take longer than
+    /// all else that we do for such a case.
+    pub fn defer_log(&self, heading: String) -> Log {
+        match self.record {
+            Some(_) => {
+                Log::deferred(self.names.clone(), self.log_name.clone(), heading, self.max_log)
+            }
+            None => self.start_log(&heading),
+        }
+    }
+
     pub fn continue_log(&mut self) {
         self.log_use = LogUse::Continues;
     }

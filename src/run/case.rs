@@ -164,6 +164,14 @@ impl Case {
         outcome
     }
 
+    /// For a log that was begun after the verdict.
+    pub fn note_late_log(&mut self, log: Option<PathBuf>) {
+        if self.log.is_none() && log.is_some() {
+            self.log = log;
+            self.write_record();
+        }
+    }
+
     /// Leaves no trace of a case that turned out to be no test.
     pub fn withdraw(self) {
         self.files.remove(self.log.as_deref());

@@ -26,7 +26,7 @@ def main(*words: str) -> int:
     if rank.reporter.is_collecting:
         # An exit code would bring the launcher's complaints down on pytest's own words.
         rank.reporter.error(f"stopped with pytest's exit code {int(status)}")
-        link.send({"done": {"seconds": [0, 0, 0], "place": "own_process"}})
+        link.send({"done": {"seconds": [0, 0, 0], "in_fork": False}})
         return 0
     # No test's failure counts in this session. A conftest.py that fails it is news only if pytest's
     # own process has not run that file too.

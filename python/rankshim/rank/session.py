@@ -41,6 +41,9 @@ class Rank:
         self._files = Files(self.setup, is_lazy=not self.reporter.is_collecting)
         self._others = OtherPlugins(self.setup, welcome["size"])
         self._wear = wear.Wear()
+        self._following: Any = None
+        self._has_run_a_test = False
+        self._fork_obstacle: str | None = None
 
     def plugins(self) -> list[object]:
         lister = [self._lister] if self.reporter.is_collecting else []
@@ -101,17 +104,16 @@ class Rank:
             self._link.begin_preparing()
             with self._wear.meant_to_stay():
                 self._files.open(session, order)
-        obstacle = forks.obstacle() if self._may_fork else None
-        if self._may_fork and not obstacle:
+        self._fork_obstacle = forks.obstacle() if self._may_fork else None
+        if self._may_fork and not self._fork_obstacle:
             return forks.run(self._link, lambda: self._serve_in_fork(session, order))
         self._run_or_explain(session, order)
-        if worn := {"cannot_fork": obstacle} if obstacle else self._wear.after_test():
-            self._link.queue({"worn": worn})
-        self._finish("mpi_process" if wear.live_mpi() else "own_process")
+        self._has_run_a_test = True
+        self._finish(in_fork=False)
 
     def _serve_in_fork(self, session: pytest.Session, order: RankOrder) -> None:
         self._run_or_explain(session, {**order, "shared_depth": 0})
-        self._finish("fork")
+        self._finish(in_fork=True)
         # Others may still need this process's sockets. After a failure, their closing frees them.
         if not self.reporter.has_failed:
             with contextlib.suppress(EOFError):
@@ -119,21 +121,20 @@ class Rank:
                 self._settle()
 
     def _list(self, session: pytest.Session) -> None:
-        listing = self._lister.listing(session, self._welcome["rank"])
+        listing = json.dumps(self._lister.listing(session, self._welcome["rank"]), default=str)
         self.reporter.is_collecting = False
-        self._link.queue(
-            {"report": RankReport(verdict="passed", data=json.dumps(listing, default=str))}
-        )
-        self._finish("own_process")
+        self._link.queue({"report": RankReport(verdict="passed", data=listing)})
+        self._finish(in_fork=False)
 
-    def _finish(self, place: str) -> None:
+    def _finish(self, *, in_fork: bool) -> None:
         self._others.save_coverage()
-        self._link.send({"done": {"seconds": self.reporter.seconds, "place": place}})
+        self._link.send({"done": {"seconds": self.reporter.seconds, "in_fork": in_fork}})
 
     def _settle(self) -> None:
-        if message := wear.left_message():
-            self._link.queue({"worn": message})
-        self._link.send("settled")
+        found = self._wear.find() if self._has_run_a_test else None
+        if self._fork_obstacle:
+            found = {"cannot_fork": self._fork_obstacle}
+        self._link.send({"settled": found})
 
     def _run_or_explain(self, session: pytest.Session, order: RankOrder) -> None:
         file = self._files.find(order)
@@ -150,9 +151,10 @@ class Rank:
             self.reporter.error(f"could not collect this test: {errors}")
 
     def _run_item(self, session: pytest.Session, item: pytest.Item, order: RankOrder) -> None:
-        link = self._link
+        link, chain = self._link, item.listchain()
+        depth = order["shared_depth"]
         self._others.before_test(item, self._run["attempt"])
-        self.reporter.begin(item, has_teardown=_has_teardown(item, order))
+        self.reporter.begin(item, has_teardown=_has_fixtures(item) or depth < len(chain) - 1)
         link.begin_test(_reason_to_expect_any_failure(item))
         try:
             # A test that ran elsewhere may have come between this one and our last.
@@ -160,7 +162,7 @@ class Rank:
         except (Exception, pytest.fail.Exception):
             link.send({"trouble": as_text(traceback.format_exc())})
         try:
-            following = _within(item, order["shared_depth"])
+            following = self._next_item(item, chain[depth - 1]) if depth else None
             item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
         except pytest.exit.Exception as request:
             link.send({"exit": {"reason": as_text(request.msg), "code": request.returncode}})
@@ -171,6 +173,13 @@ class Rank:
                 f"is in an MPI world of {size}; is the launcher that of mpi4py's MPI?"
             )
 
+    def _next_item(self, item: pytest.Item, shared: object) -> Any:
+        """One that makes pytest keep the fixtures of `shared` and the collectors around it."""
+        if self._following is None or self._following.parent is not shared:
+            self._following = copy.copy(item)
+            self._following.parent = shared
+        return self._following
+
     def _shared_folder(self, _: pytest.FixtureRequest) -> Path:
         parent = self._welcome["shared_folder"] or self.setup["temp_folder"]
         folder = Path(parent, f"shared-{self._run['case']}-{self._run['attempt']}")
@@ -178,19 +187,9 @@ class Rank:
         return folder
 
 
-def _has_teardown(item: pytest.Item, order: RankOrder) -> bool:
+def _has_fixtures(item: pytest.Item) -> bool:
     parameters = getattr(getattr(item, "callspec", None), "params", {})
-    has_fixtures = any(name not in parameters for name in getattr(item, "fixturenames", []))
-    return has_fixtures or order["shared_depth"] < len(item.listchain()) - 1
-
-
-def _within(item: pytest.Item, depth: int) -> Any:
-    """A next item that makes pytest keep the fixtures of `item`'s outermost `depth` collectors."""
-    if not depth:
-        return None
-    following: Any = copy.copy(item)
-    following.parent = item.listchain()[depth - 1]
-    return following
+    return any(name not in parameters for name in getattr(item, "fixturenames", []))
 
 
 def _reason_to_expect_any_failure(item: pytest.Item) -> str | None:

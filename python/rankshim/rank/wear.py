@@ -22,8 +22,7 @@ def live_mpi() -> Any:
     return mpi if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else None
 
 
-def left_message() -> object | None:
-    """Only once every rank has finished the test."""
+def _left_message() -> object | None:
     if not (mpi := live_mpi()):
         return None
     status = mpi.Status()
@@ -54,10 +53,13 @@ class Wear:
         with self.meant_to_stay():
             return (yield)
 
-    def after_test(self) -> object | None:
+    def find(self) -> object | None:
+        """Only once every rank has finished the test, since a message could be yet to come."""
         mpi = sys.modules.get("mpi4py.MPI")
         if mpi and mpi.Is_finalized():
             return "finalised_mpi"
+        if message := _left_message():
+            return message
         if not self._has_grown():
             return None
         gc.collect()

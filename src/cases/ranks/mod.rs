@@ -10,13 +10,12 @@ use std::path::Path;
 use std::time::Instant;
 
 use rustix::buffer::spare_capacity;
-use rustix::event::{PollFd, PollFlags, Timespec, epoll};
+use rustix::event::{Timespec, epoll};
 
 use super::messages::{Bytes, CaseId, FromRank, Step, Stream, ToRank};
 use super::transcript::{Speaker, Transcript};
 use crate::base::channel::line_of;
 use crate::command::rank::rank_in;
-use crate::process;
 use crate::roster::Roster;
 use far::{FarRank, Lookout};
 pub use near::Output;
@@ -83,15 +82,6 @@ impl Ranks {
             Link::Near(near) => Some(near),
             Link::Far(_) => None,
         })
-    }
-
-    /// Whether none has hung up, nor has `other`.
-    pub fn are_intact(&self, other: impl AsFd) -> bool {
-        let sockets = self.near().map(|near| near.channel.as_fd()).chain([other.as_fd()]);
-        let mut fds: Vec<_> =
-            sockets.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::RDHUP)).collect();
-        process::poll(&mut fds, Some(Instant::now()));
-        fds.iter().all(|fd| fd.revents().is_empty())
     }
 
     pub fn send(&mut self, message: &ToRank) {

@@ -16,6 +16,8 @@ use written::{State, Written};
 #[derive(Default)]
 pub struct Log {
     file: Option<Written>,
+    /// The heading of a log whose file is to be created once there is more to write.
+    deferred: Option<String>,
     names: LogNames,
     name: String,
     limit: Option<Limit>,
@@ -47,6 +49,25 @@ impl Log {
         let mut log = Self { file: Some(file), names, name, limit, ..Self::default() };
         log.append(heading.as_bytes()).inspect_err(|_| drop(fs::remove_file(log.path())))?;
         Ok(log)
+    }
+
+    pub(super) fn deferred(
+        names: LogNames,
+        name: String,
+        heading: String,
+        max_size: Option<u64>,
+    ) -> Self {
+        let limit = max_size.map(Limit::new);
+        Self { deferred: Some(heading), names, name, limit, ..Self::default() }
+    }
+
+    /// Creates the file, if that has been put off.
+    pub fn insist(&mut self) {
+        let Some(heading) = self.deferred.take() else { return };
+        let created = create(&self.names, &mut self.name).map(|file| self.file = Some(file));
+        if let Err(cause) = created.and_then(|()| self.append(heading.as_bytes())) {
+            self.fail(cause);
+        }
     }
 
     /// Goes on with the log of an earlier launch.
@@ -105,6 +126,7 @@ impl Log {
 
     /// Returns whether the log still takes output.
     fn prepare_to_write(&mut self) -> bool {
+        self.insist();
         let Some(file) = self.file.as_ref().filter(|_| !self.has_failed) else { return false };
         match self.stage {
             // In a folder that the user chose, the test may write a file of our log's name.
@@ -126,7 +148,7 @@ impl Log {
 
     /// Brings the log to its final form, and says where it is. Kept children may still add to it.
     pub fn settle(&mut self) -> Option<PathBuf> {
-        if self.stage == Stage::Running {
+        if self.stage == Stage::Running && self.deferred.is_none() {
             self.stage = Stage::Settled;
             self.restore();
             if let Some((file, our_part)) = self.ceded.take() {
