@@ -59,19 +59,6 @@ def _keep_the_suite_out(config: pytest.Config, parser: pytest.Parser, args: list
             args.remove(unknown)
     for key in config._get_unknown_ini_keys():
         parser.addini(key, "left to the ranks")
-    # pytest would import the module of a filter's category.
-    if config.pluginmanager.has_plugin("warnings"):
-        for filters in (
-            config.getini("filterwarnings"),
-            config.known_args_namespace.pythonwarnings,
-        ):
-            if filters:
-                filters[:] = [line for line in filters if not _names_a_module(line)]
-
-
-def _names_a_module(warning_filter: str) -> bool:
-    category = [*warning_filter.split(":"), "", ""][2].strip()
-    return "." in category and not category.startswith("pytest.")
 
 
 class Collection:

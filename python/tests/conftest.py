@@ -23,6 +23,7 @@ class Project:
             PATH=f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}",
             SANDBOX=self.path,
             LOG_DIR="",
+            PYTEST_ADDOPTS="-p no:randomly",
             RANKSHIM_SYSROOT=self.path / "root",
             RANKSHIM_LOCK_DIR=self.path / "locks",
             OMPI_ALLOW_RUN_AS_ROOT=1,

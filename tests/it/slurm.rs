@@ -218,3 +218,21 @@ fn a_task_sees_what_it_sees_bare() {
         assert_eq!(seen("rankshim t"), bare, "{line}");
     }
 }
+
+#[test]
+fn a_pytest_suite_runs_on_both_nodes() {
+    let cluster = Cluster::start();
+    let tests = "import os\n\
+        def test_passes(): pass\n\
+        def test_fails(): assert os.environ['SLURMD_NODENAME'] == 'node1'\n\
+        def test_dies(): os.environ['SLURM_PROCID'] == '3' and os.abort()\n\
+        def test_last(): pass\n";
+    cluster.sandbox.write("test_it.py", tests);
+    let pytest = format!("{PROJECT}/.venv/bin/pytest -p no:randomly");
+    cluster
+        .on_two_nodes(&format!("{pytest} --rankshim-ranks 4 --rankshim-launcher srun"))
+        .exits(1)
+        .prints("failed on ranks 2, 3 of 4")
+        .prints("rank 3 died")
+        .prints("2 failed, 2 passed");
+}

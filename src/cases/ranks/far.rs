@@ -52,8 +52,8 @@ impl Lookout {
     }
 
     /// The ranks whose watchers have seen them end, the first to go first.
-    pub fn newly_gone(&mut self) -> Vec<usize> {
-        if Instant::now() < self.next_roll_call {
+    pub fn newly_gone(&mut self, is_urgent: bool) -> Vec<usize> {
+        if Instant::now() < self.next_roll_call && !is_urgent {
             return Vec::new();
         }
         self.next_roll_call = Instant::now() + ROLL_CALL_PERIOD;

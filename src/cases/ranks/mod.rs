@@ -138,7 +138,8 @@ impl Ranks {
             self.hear_near(&mut events, transcript);
         }
         if may_have_far_news {
-            self.hear_far(&mut events, transcript);
+            let has_lost_one = events.iter().any(|event| matches!(event, Event::Gone(_)));
+            self.hear_far(&mut events, has_lost_one, transcript);
         }
         (first || second, events)
     }
@@ -147,7 +148,7 @@ impl Ranks {
     pub fn last_words(&mut self, events: &mut Vec<Event>, transcript: &mut Transcript) {
         self.take_output(transcript);
         self.hear_near(events, transcript);
-        self.hear_far(events, transcript);
+        self.hear_far(events, true, transcript);
     }
 
     pub fn take_output(&mut self, transcript: &mut Transcript) {
@@ -186,10 +187,10 @@ impl Ranks {
         }
     }
 
-    fn hear_far(&mut self, events: &mut Vec<Event>, transcript: &mut Transcript) {
+    fn hear_far(&mut self, events: &mut Vec<Event>, is_ending: bool, transcript: &mut Transcript) {
         let Some(lookout) = &mut self.lookout else { return };
         // Before the messages are read, since a rank's last ones come before its end.
-        let gone = lookout.newly_gone();
+        let gone = lookout.newly_gone(is_ending);
         if self.all.len() < self.size {
             let newcomers = lookout.newcomers().into_iter().take(self.size - self.all.len());
             self.all.extend(newcomers.map(|far| Rank::new(Link::Far(far))));
@@ -201,7 +202,9 @@ impl Ranks {
             far.take_output(Speaker::Rank(*number), transcript);
             self.hear(index, events, transcript);
         }
-        events.extend(gone.into_iter().map(Event::Gone));
+        // The watchers know who went first. A socket may have closed only as the launcher cleaned up.
+        let hung_up: Vec<_> = events.extract_if(.., |it| matches!(it, Event::Gone(_))).collect();
+        events.extend(gone.into_iter().map(Event::Gone).chain(hung_up));
         if events.len() > known {
             self.lookout.iter_mut().for_each(Lookout::expect_news);
         }
