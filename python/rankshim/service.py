@@ -43,7 +43,9 @@ def start(
 
 
 def _session(config: pytest.Config) -> Session:
-    option, rules = config.option, config.option.rankshim_rules
+    # The service may be asked about an outer job before pytest has finished with its arguments.
+    option = config.option if hasattr(config.option, "rankshim") else config.known_args_namespace
+    rules = option.rankshim_rules
     if not rules and (rules := config.getini("rankshim_rules")) and config.inipath:
         rules = config.inipath.parent / rules
     launcher = shlex.split(option.rankshim_launcher or config.getini("rankshim_launcher"))

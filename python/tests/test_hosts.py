@@ -55,7 +55,7 @@ def test_ranks_on_another_host_are_heard_and_ended(project, on_head):
     """)
     project.write("rules.toml", "[[rule]]\ntest = '*hangs'\ntimeout = '2s'")
     ours = ["--rankshim-ranks=3", f"--rankshim-launcher={LAUNCHER}", "--rankshim-rules=rules.toml"]
-    result = project.pytester.run(*on_head, "pytest", *ours, timeout=400)
+    result = project.pytester.run(*on_head, sys.executable, "-m", "pytest", *ours, timeout=400)
     result.assert_outcomes(passed=2, failed=4)
     shown = result.stdout.str()
     for text in ("failed on rank 2 of 3", "[rank 2]\nsaid by 2", "in stay_away", " on node "):

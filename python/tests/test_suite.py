@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 
@@ -149,7 +150,7 @@ def test_without_the_option_they_mean_nothing(project):
     project.tests("""
         @pytest.mark.parallel(2)
         @pytest.mark.mpi_skip
-        def test_it(): assert world().size == 1
+        def test_it(): assert "OMPI_COMM_WORLD_SIZE" not in os.environ
         def test_fixture(comm): pass
     """)
     project.run().assert_outcomes(passed=1, errors=1)
@@ -166,7 +167,7 @@ def test_under_an_outer_mpiexec_tests_run_in_place(mpi_project, arguments):
             note(os.getpid())
     """)
     launcher = re.search("launcher = (.*)", (project.path / "tox.ini").read_text())[1].split()
-    each = ["sh", "-c", 'pytest -rs -p no:cacheprovider "$@" > out.$$', "sh", *arguments]
+    each = ["sh", "-c", '"$0" -m pytest -rs "$@" > out.$$', sys.executable, *arguments]
     assert project.pytester.run(*launcher, "-n", "2", *each, timeout=300, stdin=None).ret == 0
     shown = [file.read_text() for file in project.path.glob("out.*")]
     assert ["2 passed, 1 skipped" in text for text in shown] == [True, True]

@@ -105,11 +105,17 @@ impl<'a> Pool<'a> {
 
     /// Blames no case for how the ranks take it.
     pub fn close_all_in_a_hurry(&mut self) {
-        for Idle { mut launch, last, .. } in self.idle.drain(..) {
-            launch.close(
-                HURRIED_CLOSE_PATIENCE,
-                &mut Transcript::new(log_of(last), &OutputRules::default(), None),
-            );
+        self.end_all(|launch, transcript| launch.close(HURRIED_CLOSE_PATIENCE, transcript));
+    }
+
+    fn end_all(&mut self, end: fn(&mut WarmLaunch, &mut Transcript) -> Outcome) {
+        let rules = OutputRules::default();
+        for Idle { mut launch, mut last, .. } in self.idle.drain(..) {
+            let mut transcript = Transcript::new(take_log(&mut last), &rules, None);
+            end(&mut launch, &mut transcript);
+            if let Some(last) = last {
+                LastCase { log: transcript.into_log(), ..last }.into_case();
+            }
         }
     }
 
@@ -143,8 +149,7 @@ impl<'a> Pool<'a> {
         is_wanted: bool,
     ) -> Option<(WarmLaunch<'a>, Option<LastCase>)> {
         let rules = OutputRules::default();
-        let log = last.as_mut().map(|last| take(&mut last.log)).unwrap_or_default();
-        let mut transcript = Transcript::new(log, &rules, None);
+        let mut transcript = Transcript::new(take_log(&mut last), &rules, None);
         let wear = launch.finish_settling(&mut transcript);
         let replacement = wear.as_ref().and_then(|wear| self.history.judge(wear));
         let is_kept = is_wanted && wear.is_some() && replacement.is_none();
@@ -161,7 +166,7 @@ impl<'a> Pool<'a> {
             (failure, said.concat() + &transcript.of_launcher())
         });
         if let Some(last) = &mut last {
-            last.log = transcript.log;
+            last.log = transcript.into_log();
             self.warnings.extend(replacement.and_then(|it| it.warning).map(|text| (last.id, text)));
         }
         match failure {
@@ -176,9 +181,7 @@ impl<'a> Pool<'a> {
 impl Drop for Pool<'_> {
     /// Leases last as long as we do, so the ranks must be gone first.
     fn drop(&mut self) {
-        for Idle { mut launch, last, .. } in self.idle.drain(..) {
-            launch.cancel(&mut Transcript::new(log_of(last), &OutputRules::default(), None));
-        }
+        self.end_all(|launch, transcript| launch.cancel(transcript));
     }
 }
 
@@ -188,6 +191,6 @@ impl Idle<'_> {
     }
 }
 
-fn log_of(last: Option<LastCase>) -> Log {
-    last.map(|last| last.log).unwrap_or_default()
+fn take_log(last: &mut Option<LastCase>) -> Log {
+    last.as_mut().map(|last| take(&mut last.log)).unwrap_or_default()
 }

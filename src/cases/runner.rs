@@ -145,12 +145,13 @@ impl<'a> Runner<'a> {
             text::shell_word(&test.name),
             launch.placement.log_lines()
         );
-        let mut transcript = Transcript::new(case.files.defer_log(heading), &plan.output, job.echo);
+        let mut log = case.files.defer_log(heading);
         // What the record says already is enough for one more case on the same ranks.
         if last.is_none() {
-            transcript.log.insist();
+            log.insist();
             case.note_started();
         }
+        let mut transcript = Transcript::new(log, &plan.output, job.echo);
 
         let mut parts = Parts::new(judge, job.start_timeout);
         parts.evidence.earlier_cases = launch.cases_run;
@@ -171,14 +172,15 @@ impl<'a> Runner<'a> {
         drop(last.map(LastCase::into_case));
 
         let (ruling, mut evidence) = parts.conclude(&mut transcript);
-        if ruling.outcome.verdict.is_failure() {
-            transcript.log.insist();
-        }
         let has_ranks = starter != Starter::Nothing;
         evidence.stdout = transcript.of_ranks(Stream::Stdout, has_ranks);
         evidence.stderr = transcript.of_ranks(Stream::Stderr, has_ranks);
         evidence.launcher_output = transcript.of_launcher();
+        let mut log = transcript.into_log();
+        if ruling.outcome.verdict.is_failure() {
+            log.insist();
+        }
         let warm = kind.zip(Some(launch).filter(|launch| launch.outcome().is_none()));
-        Ok(Tried { ruling, evidence, log: transcript.log, warm, retried: Vec::new() })
+        Ok(Tried { ruling, evidence, log, warm, retried: Vec::new() })
     }
 }

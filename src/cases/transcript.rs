@@ -10,6 +10,7 @@ use crate::verdict::{Findings, Lines};
 
 /// How much of each stream's end goes into pytest's report; the log has it all.
 const KEPT: usize = 256 << 10;
+const LONGEST_UNLOGGED: usize = 4 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Speaker {
@@ -33,10 +34,12 @@ pub type Echo<'a> = &'a dyn Fn(Stream, &[u8]);
 struct Heard {
     lines: Lines,
     tail: Vec<u8>,
+    /// The start of a line, kept from the log so that another's output does not split it.
+    unlogged: Vec<u8>,
 }
 
 pub struct Transcript<'a> {
-    pub log: Log,
+    log: Log,
     rules: &'a OutputRules<'a>,
     echo: Option<Echo<'a>>,
     findings: Findings,
@@ -51,8 +54,12 @@ impl<'a> Transcript<'a> {
     }
 
     pub fn hear(&mut self, speaker: Speaker, stream: Stream, bytes: &[u8]) {
-        self.add_to_log(speaker, bytes);
-        let Heard { lines, tail } = self.heard.entry((stream, speaker)).or_default();
+        let Heard { lines, tail, unlogged } = self.heard.entry((stream, speaker)).or_default();
+        let whole = memchr::memrchr(b'\n', bytes).map_or(0, |newline| newline + 1);
+        let is_too_long = unlogged.len() + bytes.len() - whole > LONGEST_UNLOGGED;
+        let (due, rest) = bytes.split_at(if is_too_long { bytes.len() } else { whole });
+        let start = if due.is_empty() { Vec::new() } else { std::mem::take(unlogged) };
+        unlogged.extend(rest);
         if !self.rules.is_empty() {
             lines.feed(bytes, |lines| self.findings.inspect(lines, self.rules));
         }
@@ -63,10 +70,19 @@ impl<'a> Transcript<'a> {
         if tail.len() > 2 * KEPT {
             tail.drain(..tail.len() - KEPT);
         }
+        self.add_to_log(speaker, &start);
+        self.add_to_log(speaker, due);
+    }
+
+    pub fn into_log(mut self) -> Log {
+        for ((_, speaker), heard) in std::mem::take(&mut self.heard) {
+            self.add_to_log(speaker, &heard.unlogged);
+        }
+        self.log
     }
 
     pub fn add_to_log(&mut self, speaker: Speaker, bytes: &[u8]) {
-        if self.last_speaker.replace(speaker) != Some(speaker) {
+        if !bytes.is_empty() && self.last_speaker.replace(speaker) != Some(speaker) {
             self.log.write_line(format_args!("# {speaker}"));
         }
         self.log.write(bytes);

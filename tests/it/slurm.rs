@@ -228,7 +228,7 @@ fn a_pytest_suite_runs_on_both_nodes() {
         def test_dies(): os.environ['SLURM_PROCID'] == '3' and os.abort()\n\
         def test_last(): pass\n";
     cluster.sandbox.write("test_it.py", tests);
-    let pytest = format!("{PROJECT}/.venv/bin/pytest -p no:randomly");
+    let pytest = format!("{PROJECT}/.venv/bin/pytest -p no:randomly test_it.py");
     cluster
         .on_two_nodes(&format!("{pytest} --rankshim-ranks 4 --rankshim-launcher srun"))
         .exits(1)
