@@ -14,10 +14,12 @@ mod neighbours;
 mod overhead;
 mod placement;
 mod pytest;
+mod python_suites;
 mod rules;
 mod size;
 mod suite;
 mod tee;
+mod torch;
 mod vendors;
 mod watchers;
 
@@ -27,7 +29,7 @@ use bench::Bench;
 use support::fixtures::EIGHT_GPUS;
 
 type Section = fn(&Bench);
-const SECTIONS: [(&str, Section); 12] = [
+const SECTIONS: [(&str, Section); 14] = [
     ("overhead", overhead::run),
     ("vendors", vendors::run),
     ("rules", rules::run),
@@ -40,6 +42,8 @@ const SECTIONS: [(&str, Section); 12] = [
     ("size", size::run),
     ("neighbours", neighbours::run),
     ("pytest", pytest::run),
+    ("python-suites", python_suites::run),
+    ("torch", torch::run),
 ];
 
 fn main() {

@@ -26,7 +26,7 @@ pub fn run(bench: &Bench) {
     }
     let pytest = |path: &str, arguments: &str| {
         let mut runner = bench.runner(&format!(
-            "{PROJECT}/.venv/bin/python -m pytest -p no:cacheprovider {arguments}"
+            "{PROJECT}/.venv/bin/python -m pytest -p no:cacheprovider -p no:randomly {arguments}"
         ));
         runner
             .command
