@@ -137,6 +137,8 @@ class _Attempt:
         phase: Phase = "setup" if self._item.config.option.setuponly else "call"
         ending: pytest.CallInfo[None] = pytest.CallInfo.from_call(self._raise_verdict, phase)
         report = pytest.TestReport.from_item_and_call(self._item, ending)
+        if crash := getattr(report.longrepr, "reprcrash", None):
+            crash.path, crash.lineno = str(self._item.path), (self._item.location[1] or 0) + 1
         if self._decision["verdict"] == "xfailed":
             report.outcome, report.wasxfail = "skipped", self._decision["reason"] or ""
         setup, _, teardown = self._plain

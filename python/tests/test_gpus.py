@@ -48,3 +48,15 @@ def test_auto_asks_the_binary(project):
     project.write("root/proc/meminfo", "MemTotal: 6291456 kB\n")
     project.tests("def test_it(): pass")
     project.run("-n", "auto", "--rankshim-workers=spread").stdout.fnmatch_lines(["1 worker *"])
+
+
+def test_a_variable_that_a_test_sets_counts_for_the_plans_after_it(project):
+    project.add_gpus(1)
+    project.tests("""
+        @pytest.mark.ranks(2, timeout=100)
+        def test_before_n2_w1(): pass
+        def test_sets(): os.environ["ROCSHMEM_HEAP_SIZE"] = "1"
+        @pytest.mark.ranks(2)
+        def test_after_n2_w1(): pass
+    """)
+    project.run().assert_outcomes(passed=2, skipped=1)

@@ -33,14 +33,25 @@ def readme_command(start):
     return line
 
 
-@pytest.mark.parametrize("source", ["path", "git"])
+def assert_wraps_an_mpi_test():
+    shell(f"mpicc.openmpi -o ring {ROOT}/tests/data/barrier.c")
+    job = "mpirun.openmpi --allow-run-as-root --oversubscribe --mca plm_rsh_agent false -n 2 ./ring"
+    assert "rank 1 of 2" in shell(f"bin/rankshim ring {job}")
+    assert "rank 0 on" in shell(f"! bin/rankshim ring {job} crash 2>&1")
+
+
+@pytest.mark.parametrize("source", ["path", "git", "crate"])
 def test_cargo_install(clone, source):
     if source == "path":
         assert shell(readme_command("cargo install"), clone) == "hello\n"
-    else:
+    elif source == "git":
         shell(f"cargo install --git file://{clone}")
+    else:
+        shell("cargo package --no-verify --target-dir ../packed", clone)
+        shell("tar xf packed/package/*.crate; cd rankshim-*/; cargo install --locked --path .")
     shutil.rmtree(clone)
     assert shell("bin/rankshim --backend ro get_a false || echo $?") == "125\n"
+    assert_wraps_an_mpi_test()
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -55,3 +66,4 @@ def test_pip_install(clone, source):
         "def test_it(rankshim):\n    assert rankshim.run(['echo', 'hi']).stdout == 'hi\\n'\n"
     )
     assert "1 passed" in shell("PATH=/usr/bin:/bin bin/pytest --rankshim-isolate test_it.py")
+    assert_wraps_an_mpi_test()

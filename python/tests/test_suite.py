@@ -89,6 +89,7 @@ def test_pytests_own_selections_and_listings_work(project):
         ("if world().rank: os.abort()", [], 4, "rank 1 died"),
         ("@pytest.mark.parallel(0)\ndef test_n(): pass", [], 2, "not parallel(0)"),
         ("", ["--no-such-option"], 4, "unrecognized arguments: --no-such-option"),
+        ("", ["gone.py"], 4, "[ranks 0-1]\nERROR: file or directory not found: gone.py"),
     ],
 )
 def test_a_collection_that_goes_wrong_is_red_until_it_is_mended(

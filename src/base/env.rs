@@ -1,9 +1,16 @@
 //! The variables and working folder that some process has or will have.
 
+use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+
+use super::sys;
+
+thread_local! {
+    /// Listed once, since a suite asks for each of its tests.
+    static OWN_NAMES: RefCell<Option<Vec<OsString>>> = const { RefCell::new(None) };
+}
 
 /// This process's environment with changes laid over it, so that one rankshim can reason about
 /// many tests, and about what their ranks will see.
@@ -41,12 +48,15 @@ impl Env {
 
     /// The variables that begin with `prefix` and are not empty.
     pub fn names_starting(&self, prefix: &str) -> impl Iterator<Item = String> {
-        // Listed once, since a suite asks for each of its tests.
-        static INHERITED: LazyLock<Vec<OsString>> =
-            LazyLock::new(|| std::env::vars_os().map(|(name, _)| name).collect());
-        let names = self.changes.iter().map(|(name, _)| name).chain(&*INHERITED);
-        let names = names.filter(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
-        names.filter_map(|name| {
+        let has_prefix = |name: &&OsString| name.as_encoded_bytes().starts_with(prefix.as_bytes());
+        let mut names: Vec<_> =
+            self.changes.iter().map(|(name, _)| name).filter(has_prefix).cloned().collect();
+        OWN_NAMES.with_borrow_mut(|own| {
+            let own =
+                own.get_or_insert_with(|| std::env::vars_os().map(|(name, _)| name).collect());
+            names.extend(own.iter().filter(has_prefix).cloned());
+        });
+        names.into_iter().filter_map(|name| {
             name.to_str().filter(|name| self.get(name).is_some()).map(String::from)
         })
     }
@@ -93,6 +103,13 @@ impl Env {
             .map(|folder| self.path(folder).join(word))
             .find(|file| is_executable(file))
     }
+}
+
+/// Makes these `NAME=value` entries this process's whole environment.
+pub fn replace_own<'a>(entries: impl Iterator<Item = &'a [u8]>) {
+    std::env::vars_os().for_each(|(name, _)| sys::remove_variable(&name));
+    entries.filter_map(name_and_value).for_each(|(name, value)| sys::set_variable(name, value));
+    OWN_NAMES.set(None);
 }
 
 /// Splits `NAME=value`.

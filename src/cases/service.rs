@@ -9,9 +9,8 @@ use super::messages::{Bytes, Decision, Errand, Planned, Reply, Request, Session,
 use super::runner::{Job, Runner, Tried};
 use super::transcript::Echo;
 use crate::base::channel::Channel;
-use crate::base::env::name_and_value;
+use crate::base::env;
 use crate::base::error::Result;
-use crate::base::sys;
 use crate::cli::options::Options;
 use crate::plan::{Facts, OutputRules, Plan, Site, Test};
 use crate::process::Signals;
@@ -172,14 +171,8 @@ fn with_plan<T>(test: &Test, site: &Site, work: impl FnOnce(&Facts, Plan) -> T) 
 
 /// Makes these `NAME=value` words our whole environment, and gives their hash.
 fn adopt_variables(words: &[Bytes]) -> u64 {
-    std::env::vars_os().for_each(|(name, _)| sys::remove_variable(&name));
-    let mut hash = 0_u64;
-    for word in words.iter().map(|word| word.0.as_bytes()) {
-        if let Some((name, value)) = name_and_value(word) {
-            sys::set_variable(name, value);
-        }
-        // A sum, since their order does not matter.
-        hash = hash.wrapping_add(xxh64(word, 0));
-    }
-    hash
+    let words = words.iter().map(|word| word.0.as_bytes());
+    env::replace_own(words.clone());
+    // A sum, since their order does not matter.
+    words.fold(0, |hash, word| hash.wrapping_add(xxh64(word, 0)))
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::messages::Stream;
+use crate::base::text;
 use crate::plan::OutputRules;
 use crate::record::log::Log;
 use crate::verdict::{Findings, Lines};
@@ -96,19 +97,26 @@ impl<'a> Transcript<'a> {
         &self.findings
     }
 
-    /// The end of one stream of the ranks, each under its number if they are `numbered`.
+    /// The end of one stream of the ranks. If they are `numbered`, neighbours who wrote the same
+    /// share a heading.
     pub fn of_ranks(&self, wanted: Stream, numbered: bool) -> String {
-        let mut text = String::new();
+        let mut texts: Vec<(String, Vec<usize>)> = Vec::new();
         for (&(stream, speaker), heard) in &self.heard {
-            if stream != wanted || speaker == Speaker::Launcher || heard.tail.is_empty() {
+            let Speaker::Rank(rank) = speaker else { continue };
+            if stream != wanted || heard.tail.is_empty() {
                 continue;
             }
-            text += &match numbered {
-                true => format!("[{speaker}]\n{}\n", heard.text().trim_end()),
-                false => heard.text(),
-            };
+            let text = heard.text();
+            match texts.last_mut().filter(|(last, _)| *last == text) {
+                Some((_, ranks)) => ranks.push(rank),
+                None => texts.push((text, vec![rank])),
+            }
         }
-        text
+        let show = |(text, ranks): (String, Vec<_>)| match numbered {
+            true => format!("[{}]\n{}\n", text::listed("rank", &ranks), text.trim_end()),
+            false => text,
+        };
+        texts.into_iter().map(show).collect()
     }
 
     pub fn of_launcher(&self) -> String {
