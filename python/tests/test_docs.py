@@ -74,6 +74,13 @@ def test_samples_and_links(project, page):
         (project.path / "bin" / name).symlink_to(shutil.which("mpirun.openmpi"))
     project.monkeypatch.setenv("PATH", str(project.path / "bin"), prepend=":")
     shell("mpicc.openmpi -o ring ring.c").check_returncode()
+    if page.name == "README.md":
+        # It shows what the GoogleTest page's program prints.
+        (source,) = re.findall(
+            r"(?s)```cpp halo.cc\n(.*?)```", (ROOT / "docs/gtest.md").read_text()
+        )
+        project.write("halo.cc", source)
+        shell("mpicxx.openmpi -o halo halo.cc -lgtest").check_returncode()
     cmake = CMAKE_PROJECT
     for language, name, block in re.findall(r"^```(\w*) ?(\S*)\n(.*?)^```", text, re.M | re.S):
         if name:
