@@ -40,7 +40,7 @@ SECTIONS {{
 TEST = "./rocshmem_functional_tests"
 # The commonest first.
 CALLS = [
-    ["put_n2_w1_z1", TEST],
+    ["put_n2_w1_z1", TEST, "-a", "2", "-s", "1048576"],
     ["--timeout", "60", "--gpus", "1", "prints", "echo"],
     ["get_n2_w1_z1", TEST],  # It is skipped.
     ["--matrix", "matrix.json"],
@@ -81,8 +81,9 @@ def read_map(file: Path) -> list[Section]:
     return sorted(Section(int(at, 16), int(size, 16), *names) for at, size, *names in rows)
 
 
-def section_at(address: int, sections: list[Section]) -> Section:
-    return sections[bisect.bisect(sections, address, key=lambda one: one.address) - 1]
+def section_at(address: int, sections: list[Section]) -> Section | None:
+    before = sections[bisect.bisect(sections, address, key=lambda one: one.address) - 1]
+    return before if address < before.address + before.size else None
 
 
 def peek(pid: int, addresses: set[int], length: int) -> dict[int, bytes]:
@@ -147,7 +148,8 @@ def hot_code(binary: str, sections: list[Section]) -> list[Section]:
         of_watchdog += sorted(in_forks)
     of_watcher = sorted(set.union(*functions_hit([binary, *WATCHER_CALL], starts)))
     # The watchdog's lie side by side, since a forked process maps the code that it runs anew.
-    return [section_at(address, sections) for address in of_watchdog + of_front + of_watcher]
+    hit = [section_at(address, sections) for address in of_watchdog + of_front + of_watcher]
+    return [section for section in hit if section]
 
 
 def unicode_tables(sections: list[Section]) -> str:
