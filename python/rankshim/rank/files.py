@@ -20,6 +20,8 @@ class File:
         self.collectors: list[pytest.File] = []
         """Those that have not been opened."""
         self.items: dict[tuple[str, ...], pytest.Item] = {}
+        self.counts: dict[pytest.Item, int] = {}
+        """Of the tests with a `ranks` mark."""
         self.errors: list[str] = []
         self.skip: str | None = None
         self.unknown: dict[tuple[str, ...] | None, list[list[str]]] = defaultdict(list)
@@ -67,25 +69,31 @@ class Files:
         file = self._opening = self.find(order)
         while file.collectors:
             items = list(session.genitems(file.collectors.pop()))
-            file.items.update({tuple(place_in_file(item)): item for item in items})
+            places = {item: place_in_file(item) for item in items}
+            file.items.update({tuple(place): item for item, place in places.items()})
             hook = session.config.hook
             hook.pytest_collection_modifyitems(session=session, config=session.config, items=items)
-            self._note_unknown(file, items, order)
+            if self._setup["collected"] is not None:
+                marked = ((item, marks.ranks(item)) for item in places)
+                file.counts.update({item: ranks.count for item, ranks in marked if ranks})
+                selected = {item: places[item] for item in items if item in file.counts}
+                self._note_unknown(file, selected, order)
 
-    def _note_unknown(self, file: File, selected: list[pytest.Item], order: RankOrder) -> None:
+    def _note_unknown(
+        self, file: File, selected: dict[pytest.Item, list[str]], order: RankOrder
+    ) -> None:
         selection, collected = self._setup["selection"], self._setup["collected"]
         if collected is None or selection == "tests" or order["ranks"] is None:
             return
         known = collected.get(order["path"], [])
         places, functions = set(map(tuple, known)), set(map(function_at, known))
-        for item in selected:
-            place, ranks = place_in_file(item), marks.ranks(item)
-            if ranks is None or tuple(place) in places:
+        for item, place in selected.items():
+            if tuple(place) in places:
                 continue
             if function_at(place) not in functions:
                 file.unknown[None] += [place] if selection == "files" else []
             # A test for another number of ranks may have other parameters there.
-            elif ranks.count == order["ranks"]:
+            elif file.counts[item] == order["ranks"]:
                 file.unknown[function_at(place)].append(place)
 
     def dropped(self, file: File, order: RankOrder) -> str | None:
@@ -94,8 +102,7 @@ class Files:
             return None
         function = function_at(order["place"])
         item = file.items.get(tuple(order["place"]))
-        ranks = marks.ranks(item) if item else None
-        if item is None or (ranks and ranks.count != order["ranks"]):
+        if item is None or file.counts.get(item, order["ranks"]) != order["ranks"]:
             places = [list(place) for place in file.items if function_at(list(place)) == function]
         else:
             places = file.unknown.get(function, []) + file.unknown.get(None, [])
