@@ -2,10 +2,24 @@
 
 from __future__ import annotations
 
-import json
 import socket
 from abc import ABC, abstractmethod
+from json import dumps, loads  # By name, since a test may mock the module's.
 from typing import Any
+
+
+def encode(value: object) -> str:
+    """As JSON, with text in place of whatever JSON cannot hold."""
+    try:
+        return dumps(value, default=str)
+    except TypeError:
+        return dumps(_with_text_keys(value), default=str)
+
+
+def _with_text_keys(value: object) -> object:
+    if isinstance(value, dict):
+        return {str(key): _with_text_keys(each) for key, each in value.items()}
+    return [_with_text_keys(each) for each in value] if isinstance(value, list | tuple) else value
 
 
 class Channel(ABC):
@@ -21,7 +35,7 @@ class Channel(ABC):
 
     def queue(self, **message: object) -> None:
         """Leaves a message to go with the next one, which spares the peer a wake-up."""
-        self._unsent += json.dumps(message), "\n"
+        self._unsent += dumps(message), "\n"
 
     def send(self, **message: object) -> None:
         self.queue(**message)
@@ -33,7 +47,7 @@ class Channel(ABC):
         line = self._read_line()
         if not line.endswith(b"\n"):
             raise EOFError
-        ((kind, body),) = json.loads(line.decode()).items()
+        ((kind, body),) = loads(line.decode()).items()
         return kind, body
 
 

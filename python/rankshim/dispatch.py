@@ -12,7 +12,7 @@ from _pytest.runner import runtestprotocol
 
 from rankshim import never_xfail, reports
 from rankshim.messages import RankOrder, Spec
-from rankshim.places import place_in_file
+from rankshim.places import PLACE
 from rankshim.proxies import ProxyTest
 from rankshim.rank_setup import SetupMaker
 from rankshim.service import Service
@@ -104,6 +104,8 @@ class Dispatcher:
         shown = reports.of_test(item, spec, decision)
         if session_exit := decision["evidence"]["exit"]:
             pytest.exit(session_exit["reason"], session_exit["code"])
+        if stop := decision["evidence"]["stop"]:
+            setattr(item.session, "shouldfail" if stop["fails"] else "shouldstop", stop["reason"])
         if own_teardown and own_teardown.failed:
             reports.add_failure(shown[-1], own_teardown.longreprtext)
         return shown
@@ -154,7 +156,7 @@ class Dispatcher:
         pairs = zip(item.listchain()[:-1], following.listchain() if following else [], strict=False)
         return RankOrder(
             path=str(item.path),
-            place=item.place if isinstance(item, ProxyTest) else place_in_file(item),
+            place=item.stash[PLACE],
             ranks=self._specs[item].get("ranks"),
             shared_depth=sum(ours is theirs for ours, theirs in pairs),
             if_absent=item.reason if isinstance(item, StandIn) else None,

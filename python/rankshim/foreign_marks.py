@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from rankshim import marks
 from rankshim.marks import Ranks, misuse
 from rankshim.roles import SUITE_RANKS
 
@@ -47,9 +48,12 @@ def _counts(node: Node, mark: pytest.Mark) -> list[int]:
 
 
 def ranks(item: pytest.Item) -> Ranks:
-    """For a test that has no `ranks` mark."""
+    """By our own mark, or else the closest of theirs, or else the option."""
+    if own := marks.ranks(item):
+        return own
     default = item.config.stash[SUITE_RANKS]
-    mark = item.get_closest_marker("parallel") or item.get_closest_marker("mpi")
+    theirs = [mark for mark in item.iter_markers() if mark.name in PARAMETERS]
+    mark = next((mark for mark in theirs if _counts(item, mark)), theirs[0] if theirs else None)
     if mark is None:
         return Ranks(default)
     parameter = getattr(getattr(item, "callspec", None), "params", {}).get(PARAMETERS[mark.name])
@@ -59,6 +63,13 @@ def ranks(item: pytest.Item) -> Ranks:
     timeout = mark.kwargs.get("timeout")
     seconds = timeout and timeout * SECONDS_IN[mark.kwargs.get("unit", "s")]
     return Ranks(counts[0], timeout=seconds, threads=mark.kwargs.get("threads"))
+
+
+def accept_options(parser: pytest.Parser, args: list[str]) -> None:
+    """pytest-mpi's, unless it or a conftest.py has defined them."""
+    given = {"--with-mpi", "--only-mpi"}.intersection(args)
+    for option in given and given.intersection(parser.parse_known_and_unknown_args(args)[1]):
+        parser.addoption(option, action="store_true")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -88,19 +99,19 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     selects_by_count = "parallel[" in config.option.markexpr
     wants_only_mpi = getattr(config.option, "only_mpi", False)
     for item in items:
-        marks = {mark.name: mark for mark in reversed(list(item.iter_markers()))}
-        if "mpi_skip" in marks or "mpi_break" in marks:
+        marked = {mark.name: mark for mark in reversed(list(item.iter_markers()))}
+        if "mpi_skip" in marked or "mpi_break" in marked:
             item.add_marker(pytest.mark.skip(reason="marked as not for MPI"))
-        if "mpi_xfail" in marks:
+        if "mpi_xfail" in marked:
             item.add_marker(pytest.mark.xfail(reason="marked as failing under MPI"))
-        if "mpi" in marks:
-            least, count = marks["mpi"].kwargs.get("min_size") or 0, ranks(item).count
+        if "mpi" in marked:
+            least, count = marked["mpi"].kwargs.get("min_size") or 0, ranks(item).count
             if count < least:
                 item.add_marker(pytest.mark.skip(reason=f"needs {least} ranks, and has {count}"))
         elif wants_only_mpi:
             item.add_marker(pytest.mark.skip(reason="not marked mpi"))
         if selects_by_count:
-            _mark_by_count(item, ranks(item).count if "parallel" in marks else 1)
+            _mark_by_count(item, ranks(item).count if "parallel" in marked else 1)
 
 
 def _mark_by_count(item: pytest.Item, count: int) -> None:

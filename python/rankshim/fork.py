@@ -6,10 +6,10 @@ Each imports a test's file once, and forks a process for each test: see `rankshi
 from __future__ import annotations
 
 import os
-import signal
 import sys
 
 FLAG = "--fork"
+SIGTERM = 15  # A `signal.py` in the working folder would be imported in the module's place.
 
 
 def main(size: str, *command: str) -> int:
@@ -25,7 +25,7 @@ def main(size: str, *command: str) -> int:
         ranks.discard(pid)
         if code := os.waitstatus_to_exitcode(status):
             for other in ranks:
-                os.kill(other, signal.SIGTERM)
+                os.kill(other, SIGTERM)
             return code if code > 0 else 128 - code
     return 0
 

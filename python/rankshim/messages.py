@@ -17,7 +17,7 @@ class Session(TypedDict):
     root: str
     rules: str | None
     launcher: list[str]
-    python: str
+    python: list[str]
     start_timeout: str
     echo: bool
     ignore_xfail: bool
@@ -50,6 +50,11 @@ class SessionExit(TypedDict):
     code: int | None
 
 
+class SessionStop(TypedDict):
+    reason: str
+    fails: bool
+
+
 class Evidence(TypedDict):
     reports: list[tuple[int, str]]
     deciding_report: int | None
@@ -62,6 +67,7 @@ class Evidence(TypedDict):
     launcher_output: str
     could_not_launch: bool
     exit: SessionExit | None
+    stop: SessionStop | None
 
 
 class Decision(TypedDict):
@@ -114,6 +120,8 @@ class RankSetup(TypedDict):
     """The `data` that new ranks get first."""
 
     arguments: list[str]
+    argv: list[str]
+    is_capturing: bool
     path: list[str]
     temp_folder: str
     reporters: list[str]
@@ -166,6 +174,10 @@ class Listing(TypedDict):
     collectors: list[ListedNode]
     tests: list[ListedTest]
     deselected: list[ListedTest]
+    options: dict[str, object]
+    """What a conftest.py has set that only pytest's own process can act on."""
+    exit_code: int | None
+    """Of a session that has ended, as it had no tests."""
 
 
 def as_bytes(word: str | bytes | os.PathLike[str]) -> str:

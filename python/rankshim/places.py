@@ -2,18 +2,37 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
 import pytest
 
+PLACE = pytest.StashKey[list[str]]()
+"""With the path, this names a test even where a plugin has changed its node id."""
 
-def place_in_file(item: pytest.Item) -> list[str]:
-    """With the path, this names a test even where a plugin has changed its node id."""
+
+def assign(collected: Iterable[pytest.Item]) -> None:
+    """`collected` is in the order of collection, which tells tests of one name apart."""
+    in_collector: Counter[object] = Counter()
+    namesakes: dict[object, dict[object, int]] = defaultdict(dict)
+    for item in collected:
+        file, place = _file_and_names(item)
+        in_collector[(file, *place)] += 1
+        # A file that is named twice is collected twice, but holds the same tests both times.
+        numbers = namesakes[(item.path, *place)]
+        number = numbers.setdefault((type(file), in_collector[(file, *place)]), len(numbers) + 1)
+        if number > 1:
+            place[-1] += f"[#{number}]"
+        item.stash[PLACE] = place
+
+
+def _file_and_names(item: pytest.Item) -> tuple[object, list[str]]:
     chain = item.listchain()
-    file = next((index for index, node in enumerate(chain) if isinstance(node, pytest.File)), 0)
-    *collectors, name = (node.name for node in chain[file + 1 :])
+    at = next((index for index, node in enumerate(chain) if isinstance(node, pytest.File)), 0)
+    *collectors, name = (node.name for node in chain[at + 1 :])
     # A stand-in for a method has its class in its name.
-    return (
-        [*collectors, name] if isinstance(item, pytest.Function) else collectors + name.split("::")
-    )
+    names = [name] if isinstance(item, pytest.Function) else name.split("::")
+    return chain[at], collectors + names
 
 
 def function_at(place: list[str]) -> tuple[str, ...]:

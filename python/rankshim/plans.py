@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import gc
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import pytest
 
@@ -35,9 +36,11 @@ def apply(config: pytest.Config, items: list[pytest.Item], collected: list[pytes
     if not elsewhere:
         service.stop()
         return
+    from rankshim import places
     from rankshim.dispatch import Dispatcher
     from rankshim.rank_setup import SetupMaker
 
+    places.assign(dict.fromkeys([*collected, *items]))
     config.pluginmanager.register(Dispatcher(service, elsewhere, SetupMaker(config, collected)))
 
 
@@ -45,6 +48,7 @@ def mark_as_planned(
     config: pytest.Config, service: Service, described: dict[pytest.Item, Spec]
 ) -> dict[pytest.Item, Spec]:
     """Marks the tests that are to skip or fail, and gives those that run in other processes."""
+    _number_namesakes(described.values())
     if outer_ranks := service.outer_ranks():
         _run_in_place(config, described, outer_ranks)
         elsewhere = {}
@@ -67,6 +71,15 @@ def mark_as_planned(
             item.add_marker(pytest.mark.xfail(reason=plan["xfail"], strict=True))
             item.stash[HAS_XFAIL_RULE] = True
     return elsewhere
+
+
+def _number_namesakes(described: Iterable[Spec]) -> None:
+    """Or else one's record would replace the other's."""
+    seen: Counter[str] = Counter()
+    for spec in described:
+        seen[spec["name"]] += 1
+        if (number := seen[spec["name"]]) > 1:
+            spec["name"] += f"[#{number}]"
 
 
 def _run_in_place(config: pytest.Config, described: dict[pytest.Item, Spec], size: int) -> None:

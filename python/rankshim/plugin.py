@@ -55,7 +55,11 @@ def pytest_load_initial_conftests(
         from rankshim import suite
 
         suite.begin(early_config, parser, args, str(ranks))
-    return (yield)
+    yield
+    if SUITE_RANKS in early_config.stash:
+        from rankshim import foreign_marks
+
+        foreign_marks.accept_options(parser, args)
 
 
 def _give_worker_its_gpu(config: pytest.Config) -> None:

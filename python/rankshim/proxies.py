@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from rankshim.messages import ListedNode, ListedTest
+from rankshim.places import PLACE
 
 
 class ProxyCollector(pytest.Collector):
@@ -22,7 +23,6 @@ class ProxyCollector(pytest.Collector):
 
 class ProxyTest(pytest.Item):
     kind: str
-    place: list[str]
 
     def runtest(self) -> None:
         raise AssertionError("the ranks run the test")
@@ -43,7 +43,7 @@ class Tree:
 
     def add_test(self, listed: ListedTest) -> pytest.Item:
         test: ProxyTest = self._add(ProxyTest, listed)
-        test.place = listed["place"]
+        test.stash[PLACE] = listed["place"]
         vars(test).update(
             location=tuple(listed["location"]), keywords=dict.fromkeys(listed["keywords"], 1)
         )

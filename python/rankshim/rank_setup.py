@@ -8,13 +8,14 @@ import random
 import sys
 import tempfile
 from collections import defaultdict
+from types import ModuleType
 from typing import Any
 
 import pytest
 
-from rankshim import marks
+from rankshim import marks, reports
 from rankshim.messages import RankSetup
-from rankshim.places import place_in_file
+from rankshim.places import PLACE
 
 REPORT_HOOKS = (
     "pytest_collectreport",
@@ -42,6 +43,8 @@ class SetupMaker:
         hooks = (getattr(config.hook, name) for name in REPORT_HOOKS)
         return RankSetup(
             arguments=_arguments(config),
+            argv=sys.argv,
+            is_capturing=getattr(config.option, "capture", "no") != "no",
             path=[],
             temp_folder=_temp_folder(config),
             reporters=sorted({source_of(each) for hook in hooks for each in hook.get_hookimpls()}),
@@ -59,7 +62,13 @@ def source_of(implementation: Any) -> str:
 
 def _arguments(config: pytest.Config) -> list[str]:
     # The ranks import this package before pytest, which would warn of that.
-    ours = ["-s", "-Wignore:Module already imported"]
+    ours = ["-Wignore:Module already imported"]
+    for plugin in config.invocation_params.plugins or ():
+        if isinstance(plugin, str | ModuleType):
+            ours += ["-p", plugin if isinstance(plugin, str) else plugin.__name__]
+        else:
+            text = f"the plugin object {type(plugin).__name__} does not reach the ranks; use -p"
+            reports.warn(config, text)
     if (seed := getattr(config.option, "randomly_seed", None)) is not None:
         ours.append(f"--randomly-seed={seed}")
     given = [os.fspath(argument) for argument in config.invocation_params.args]
@@ -78,7 +87,7 @@ def _temp_folder(config: pytest.Config) -> str:
 def _places(collected: list[pytest.Item]) -> dict[str, list[list[str]]]:
     places = defaultdict(list)
     for item in filter(marks.has_ranks, collected):
-        places[str(item.path)].append(place_in_file(item))
+        places[str(item.path)].append(item.stash[PLACE])
     return places
 
 

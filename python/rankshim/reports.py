@@ -47,6 +47,10 @@ def pass_on_warnings(config: pytest.Config, given: list[str], when: str, nodeid:
         config.hook.pytest_warning_recorded.call_historic(kwargs=arguments)
 
 
+def warn(config: pytest.Config, text: str) -> None:
+    pass_on_warnings(config, [json.dumps(["PytestWarning", text, "rankshim", 0])], "config", "")
+
+
 def warn_about(item: pytest.Item, text: str) -> None:
     warning = ["PytestWarning", text, str(item.path), (item.location[1] or 0) + 1]
     pass_on_warnings(item.config, [json.dumps(warning)], "runtest", item.nodeid)

@@ -49,12 +49,13 @@ def _session(config: pytest.Config) -> Session:
     if not rules and (rules := config.getini("rankshim_rules")) and config.inipath:
         rules = config.inipath.parent / rules
     launcher = shlex.split(option.rankshim_launcher or config.getini("rankshim_launcher"))
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     return Session(
         start=as_bytes(config.invocation_params.dir),
         root=as_bytes(config.rootpath),
         rules=as_bytes(rules) if rules else None,
         launcher=[as_bytes(word) for word in launcher],
-        python=as_bytes(sys.executable),
+        python=[as_bytes(word) for word in (sys.executable, *flags)],
         start_timeout=str(config.getini("rankshim_start_timeout")),
         echo=getattr(option, "capture", "no") == "no",
         ignore_xfail=getattr(option, "runxfail", False),

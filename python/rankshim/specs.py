@@ -17,10 +17,8 @@ def describe(item: pytest.Item) -> Spec:
     marked = {mark.name for mark in item.iter_markers()}
     if "gpus" in marked and (gpus := marks.gpus(item)) is not None:
         spec["gpus"] = gpus
-    ranks = marks.ranks(item) if "ranks" in marked else None
-    if ranks is None and SUITE_RANKS in item.config.stash:
-        ranks = foreign_marks.ranks(item)
-    if ranks:
+    find_ranks = foreign_marks.ranks if SUITE_RANKS in item.config.stash else marks.ranks
+    if ranks := find_ranks(item):
         spec.update({"ranks": ranks.count, "fresh": option.rankshim_fresh or bool(ranks.fresh)})
         if ranks.timeout is not None:
             spec["timeout"] = str(ranks.timeout)

@@ -62,6 +62,13 @@ def _keep_the_suite_out(config: pytest.Config, parser: pytest.Parser, args: list
 
 
 class Collection:
+    _exit_code: int | None = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        if self._exit_code is not None and exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            session.exitstatus = self._exit_code
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> bool | None:
         config = session.config
@@ -74,6 +81,8 @@ class Collection:
         try:
             with plans.without_garbage_collection():
                 listings = _listings(config, service.collect(spec, setup.make()))
+                self._exit_code = listings[0]["exit_code"]
+                _adopt_options(config, listings[0]["options"])
                 errors = _errors(config, listings)
                 if failure := next((error for error in errors if error.failed), None):
                     service.note_failed_collection(spec, _cause(failure))
@@ -81,11 +90,32 @@ class Collection:
                 elsewhere = plans.mark_as_planned(config, service, described)
                 # All of this lives until pytest ends, when the collector would walk it many times.
                 gc.freeze()
+            _keep_running_hooks_from_proxies(config)
             config.pluginmanager.register(Dispatcher(service, elsewhere, setup))
         finally:
             config.hook.pytest_collection_finish(session=session)
         session.testscollected = len(session.items)
         return True
+
+
+def _adopt_options(config: pytest.Config, options: dict[str, object]) -> None:
+    for name, value in options.items():
+        if name == "maxfail":
+            config.option.maxfail = value
+        else:
+            text = (
+                f"a conftest.py sets the option {name}, which the ranks ignore; put it in addopts"
+            )
+            reports.warn(config, text)
+
+
+def _keep_running_hooks_from_proxies(config: pytest.Config) -> None:
+    """Other plugins expect a real test there, and get one on the ranks."""
+    for phase in ("protocol", "setup", "call", "teardown", "makereport"):
+        hook = getattr(config.hook, f"pytest_runtest_{phase}")
+        for each in hook.get_hookimpls():
+            if phase == "protocol" or not each.function.__module__.startswith("_pytest"):
+                hook._remove_plugin(each.plugin)
 
 
 def _listings(config: pytest.Config, decision: Decision) -> list[Listing]:

@@ -40,7 +40,8 @@ impl<In: DeserializeOwned, Out: Serialize> Channel<In, Out> {
     /// The next message, if a whole one has arrived. This never waits.
     pub fn receive(&mut self) -> Option<serde_json::Result<In>> {
         loop {
-            if let Some(newline) = memchr::memchr(b'\n', &self.unread[self.searched..]) {
+            // The `memchr` crate would first ask the CPU for its features, which is slow in a VM.
+            if let Some(newline) = self.unread[self.searched..].iter().position(|b| *b == b'\n') {
                 let end = std::mem::take(&mut self.searched) + newline;
                 let message = serde_json::from_slice(&self.unread[..end]);
                 self.unread.drain(..=end);

@@ -1,18 +1,12 @@
 //! One attempt at a case on warm ranks, and what becomes of the launch afterwards.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::launch::WarmLaunch;
 use super::messages::{CaseId, ToRank};
 use super::parts::Parts;
 use super::ranks::Event;
 use super::transcript::Transcript;
-use crate::verdict::Outcome;
-
-/// How long ranks get to tear down their session's fixtures and finalise MPI.
-pub const CLOSE_PATIENCE: Duration = Duration::from_secs(60);
-/// The same for ranks whose state is in doubt.
-pub const HURRIED_CLOSE_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Attempt<'t, 'a, 'l> {
     pub case: CaseId,
@@ -86,20 +80,15 @@ impl Attempt<'_, '_, '_> {
     /// Closes a launch whose ranks have all finished the case, unless it can take another.
     fn leave(self, may_stay_warm: bool) {
         self.launch.cases_run += usize::from(!self.parts.ran_in_forks());
-        if self.parts.may_have_upset_ranks() {
-            self.launch.close(HURRIED_CLOSE_PATIENCE, self.transcript);
+        let failure = if self.parts.may_have_upset_ranks() {
+            self.launch.close_in_doubt(self.transcript)
         } else if may_stay_warm && (self.parts.is_in_step() || self.parts.ran_in_forks()) {
-            self.launch.begin_settling();
-        } else if let Some(failure) =
-            unclean_end(self.launch.close(CLOSE_PATIENCE, self.transcript))
-        {
+            return self.launch.begin_settling();
+        } else {
+            self.launch.close(self.transcript)
+        };
+        if let Some(failure) = failure {
             self.parts.add(failure, None);
         }
     }
-}
-
-/// The failure, if a launch that was closed in good order did not end with exit code 0.
-pub fn unclean_end(outcome: Outcome) -> Option<Outcome> {
-    let cause = outcome.reason.filter(|_| !outcome.verdict.is_pass())?;
-    Some(Outcome::failed(format!("the ranks did not end cleanly: {cause}")))
 }

@@ -23,6 +23,10 @@ use crate::verdict::{Judge, Outcome};
 
 /// Lets the ranks print their Python stacks before the watchdog ends them.
 const STACK_PAUSE: Duration = Duration::from_millis(200);
+/// How long ranks get to tear down their session's fixtures and finalise MPI.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(60);
+/// The same for ranks whose state is in doubt.
+const HURRIED_CLOSE_PATIENCE: Duration = Duration::from_secs(5);
 const SETTLE_PATIENCE: Duration = Duration::from_secs(30);
 /// Set by the plugin, so that all ranks see one order in a set.
 const HASH_SEED: &str = "PYTHONHASHSEED";
@@ -50,6 +54,8 @@ pub struct WarmLaunch<'a> {
     /// How many tests have run in the ranks' own processes.
     pub cases_run: usize,
     is_settling: bool,
+    /// A rank has said that its session failed as it ended.
+    has_complained: bool,
     signals: &'a Signals,
     watchdog: Watchdog<'a, Report>,
     launcher_output: Output,
@@ -104,6 +110,7 @@ impl<'a> WarmLaunch<'a> {
             ranks,
             cases_run: 0,
             is_settling: false,
+            has_complained: false,
             signals,
             watchdog,
             launcher_output,
@@ -171,8 +178,20 @@ impl<'a> WarmLaunch<'a> {
         self.launcher_output.take(Speaker::Launcher, transcript);
     }
 
-    /// Lets idle ranks finish their session, and times them out if they take too long.
-    pub fn close(&mut self, patience: Duration, transcript: &mut Transcript) -> Outcome {
+    /// Lets idle ranks finish their session. Gives the failure, if they do not end cleanly.
+    pub fn close(&mut self, transcript: &mut Transcript) -> Option<Outcome> {
+        let outcome = self.close_within(CLOSE_PATIENCE, transcript);
+        let cause = outcome.reason.filter(|_| !outcome.verdict.is_pass())?;
+        Some(Outcome::failed(format!("the ranks did not end cleanly: {cause}")))
+    }
+
+    /// As `close`, for ranks that may well hang or die. Only a failure that one reports counts.
+    pub fn close_in_doubt(&mut self, transcript: &mut Transcript) -> Option<Outcome> {
+        self.close_within(HURRIED_CLOSE_PATIENCE, transcript);
+        self.has_complained.then(|| Outcome::failed("the ranks' session failed as it ended"))
+    }
+
+    fn close_within(&mut self, patience: Duration, transcript: &mut Transcript) -> Outcome {
         self.ranks.finish_sending();
         self.wait_for_end(Instant::now() + patience, transcript);
         self.time_out(transcript)
@@ -203,7 +222,9 @@ impl<'a> WarmLaunch<'a> {
 
     fn wait_for_end(&mut self, until: Instant, transcript: &mut Transcript) {
         while self.outcome.is_none() && Instant::now() < until {
-            self.wait(Some(until), transcript);
+            let events = self.wait(Some(until), transcript);
+            self.has_complained |=
+                events.iter().any(|it| matches!(it, Event::Progress(.., Step::Trouble(_))));
         }
     }
 }

@@ -82,7 +82,8 @@ pub struct Session {
     pub root: Bytes,
     pub rules: Option<Bytes>,
     pub launcher: Vec<Bytes>,
-    pub python: Bytes,
+    /// With its flags.
+    pub python: Vec<Bytes>,
     /// For the ranks to start and import a test's file.
     pub start_timeout: String,
     /// Whether to pass the ranks' output on as it comes.
@@ -186,6 +187,7 @@ pub struct Evidence {
     pub launcher_output: String,
     pub could_not_launch: bool,
     pub exit: Option<SessionExit>,
+    pub stop: Option<SessionStop>,
 }
 
 /// How things stand between two tests.
@@ -197,6 +199,13 @@ pub struct Leftovers {
     pub warnings: Vec<(CaseId, String)>,
     /// If so, `Release` is due before the next test.
     pub holds_gpus: bool,
+}
+
+/// A hook's wish that no test follow this one.
+#[derive(Serialize, Deserialize)]
+pub struct SessionStop {
+    pub reason: String,
+    pub fails: bool,
 }
 
 /// A call of `pytest.exit`.
@@ -256,9 +265,10 @@ pub enum Step {
     Warning(String),
     /// The test could not be run as asked, for this cause.
     Error(String),
-    /// A fixture of earlier tests failed as it was torn down.
+    /// A fixture of earlier tests failed as it was torn down, or the rank's session as it ended.
     Trouble(String),
     Exit(SessionExit),
+    Stop(SessionStop),
     /// The process that was forked for the test ended in the middle of it.
     Died(Exit),
     /// With `in_fork`, the test ran in a process of its own, which waits for `Settle`.

@@ -134,6 +134,7 @@ impl<'a> Parts<'a> {
                 self.note_end(rank, &format!("died ({exit})"));
                 (self.ranks[rank].stage, self.ranks[rank].ran_in_fork) = (Stage::Done, true);
             }
+            Step::Stop(stop) => self.evidence.stop = Some(stop),
             Step::Settled(_) => {}
             Step::Done { seconds, in_fork } => {
                 (self.ranks[rank].stage, self.ranks[rank].ran_in_fork) = (Stage::Done, in_fork);

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::mem::take;
 
-use super::attempt::{CLOSE_PATIENCE, HURRIED_CLOSE_PATIENCE, unclean_end};
 use super::launch::WarmLaunch;
 use super::messages::{CaseId, Leftovers, Stream};
 use super::transcript::Transcript;
@@ -105,10 +104,10 @@ impl<'a> Pool<'a> {
 
     /// Blames no case for how the ranks take it.
     pub fn close_all_in_a_hurry(&mut self) {
-        self.end_all(|launch, transcript| launch.close(HURRIED_CLOSE_PATIENCE, transcript));
+        self.end_all(|launch, transcript| drop(launch.close_in_doubt(transcript)));
     }
 
-    fn end_all(&mut self, end: fn(&mut WarmLaunch, &mut Transcript) -> Outcome) {
+    fn end_all(&mut self, end: fn(&mut WarmLaunch, &mut Transcript)) {
         let rules = OutputRules::default();
         for Idle { mut launch, mut last, .. } in self.idle.drain(..) {
             let mut transcript = Transcript::new(take_log(&mut last), &rules, None);
@@ -155,11 +154,8 @@ impl<'a> Pool<'a> {
         let is_kept = is_wanted && wear.is_some() && replacement.is_none();
         let failure = match &replacement {
             _ if is_kept => None,
-            Some(replacement) if replacement.is_in_doubt => {
-                launch.close(HURRIED_CLOSE_PATIENCE, &mut transcript);
-                None
-            }
-            _ => unclean_end(launch.close(CLOSE_PATIENCE, &mut transcript)),
+            Some(replacement) if replacement.is_in_doubt => launch.close_in_doubt(&mut transcript),
+            _ => launch.close(&mut transcript),
         };
         let failure = failure.filter(|_| !launch.is_cancelled()).map(|failure| {
             let said = [Stream::Stdout, Stream::Stderr].map(|it| transcript.of_ranks(it, true));
@@ -181,7 +177,7 @@ impl<'a> Pool<'a> {
 impl Drop for Pool<'_> {
     /// Leases last as long as we do, so the ranks must be gone first.
     fn drop(&mut self) {
-        self.end_all(|launch, transcript| launch.cancel(transcript));
+        self.end_all(|launch, transcript| drop(launch.cancel(transcript)));
     }
 }
 

@@ -104,6 +104,7 @@ impl<'a> Service<'a> {
             let is_last = number == errands.len()
                 || decision.verdict.is_failure()
                 || decision.evidence.exit.is_some()
+                || decision.evidence.stop.is_some()
                 || !leftovers.troubles.is_empty();
             pytest.send(&Reply::Decided { decision: decision.into(), leftovers, is_last });
             if is_last {

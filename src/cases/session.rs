@@ -67,16 +67,15 @@ impl Session {
     }
 
     pub fn test(&self, spec: &Spec, options: &Options) -> Result<Test> {
-        let python = self.python.0.clone();
+        let words_of = |words: &[Bytes]| Vec::from_iter(words.iter().map(|word| word.0.clone()));
+        let python = words_of(&self.python);
         let Some(ranks) = spec.ranks else {
             let has_process = spec.isolated || spec.gpus.is_some();
-            return spec.test(Vec::from_iter(has_process.then_some(python)), options);
+            return spec.test(if has_process { python } else { Vec::new() }, options);
         };
         let (starter, count) = (self.starter(spec), &*ranks.to_string());
-        let mut argv: Vec<_> = match starter {
-            Starter::Fork => vec![python.clone()],
-            _ => self.launcher.iter().map(|word| word.0.clone()).collect(),
-        };
+        let mut argv =
+            words_of(if starter == Starter::Fork { &self.python } else { &self.launcher });
         let words = match starter {
             Starter::Fork => &["-m", "rankshim.fork", count][..],
             // Every version of torchrun knows these spellings.
@@ -87,7 +86,7 @@ impl Session {
         if let Some(threads) = spec.threads {
             argv.extend(["env".into(), format!("OMP_NUM_THREADS={threads}").into()]);
         }
-        argv.push(python);
+        argv.extend(python);
         let mut test = spec.test(argv, options)?;
         // We know it even of a launcher whose words we cannot read.
         test.command.ranks = Some(ranks);

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import gc
+import mmap
 import os
 import signal
 import sys
@@ -12,9 +14,6 @@ from collections.abc import Callable
 
 from rankshim.rank.link import STACK_SIGNAL, Link
 from rankshim.rank.wear import live_mpi
-
-FINISHED = 117
-"""The exit code of a fork that has told the service all. A test's own `os._exit(0)` has not."""
 
 # CUDA and HIP hold these open from their first call, even from one that only counts devices.
 RUNTIME_DEVICES = {"/dev/nvidia-uvm": "CUDA", "/dev/kfd": "HIP"}
@@ -39,25 +38,28 @@ def obstacle() -> str | None:
 def run(link: Link, work: Callable[[], None]) -> None:
     # Whatever is still buffered would be written by both processes.
     link.begin_preparing()
+    # No exit code could tell a fork that has finished from one whose test has exited.
+    has_finished = mmap.mmap(-1, 1)
+    # Or else a collection in the fork would copy every page that it looks at.
+    gc.freeze()
     with warnings.catch_warnings():
         # Python warns of any thread, even of a BLAS library's, which sees to forks itself.
         warnings.simplefilter("ignore", DeprecationWarning)
         pid = os.fork()
     if pid == 0:
-        _work_and_exit(work)
+        _work_and_exit(work, has_finished)
     signal.signal(STACK_SIGNAL, lambda *_: os.kill(pid, STACK_SIGNAL))
     code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     link.print_stack_on_signal()
-    if code != FINISHED:
+    if not has_finished[0]:
         link.send({"died": {"Code": code} if code >= 0 else {"Signal": -code}})
 
 
-def _work_and_exit(work: Callable[[], None]) -> None:
-    code = 1
+def _work_and_exit(work: Callable[[], None], has_finished: mmap.mmap) -> None:
     try:
         work()
-        code = FINISHED
+        has_finished[0] = True
     except BaseException:
         traceback.print_exc()
     finally:
-        os._exit(code)
+        os._exit(0 if has_finished[0] else 1)

@@ -25,6 +25,7 @@ class Link:
         self.case = 0
         """The one that our messages are about."""
         self._is_preparing = True
+        self._streams = sys.stdout, sys.stderr
         self._stack_stream = os.dup(2)
         self._flush_c_streams = ctypes.CDLL(None).fflush
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -53,8 +54,9 @@ class Link:
 
     def send(self, step: object) -> None:
         """Sends a message after all the output that came before it."""
-        sys.stdout.flush()
-        sys.stderr.flush()
+        for stream in self._streams:
+            if not stream.closed:
+                stream.flush()
         self._flush_c_streams(None)
         self.channel.send(progress={"case": self.case, "step": step})
 
@@ -97,14 +99,14 @@ class _FileChannel(Channel):
     def _write(self, lines: bytes) -> None:
         for stream in self._streams:
             os.close(os.dup(stream))
-        with open(self._said, "ab") as said:
+        with io.BufferedWriter(io.FileIO(self._said, "a")) as said:
             said.write(lines)
 
     def _read_line(self) -> bytes:
         began = time.monotonic()
         while True:
             try:
-                with open(self._told, "rb") as told:
+                with io.BufferedReader(io.FileIO(self._told)) as told:
                     told.seek(self._read)
                     line = told.readline()
             except FileNotFoundError:

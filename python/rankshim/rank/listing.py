@@ -9,25 +9,23 @@ import pytest
 
 from rankshim import specs
 from rankshim.messages import ListedNode, ListedTest, Listing
-from rankshim.places import place_in_file
-from rankshim.rank.link import Link
+from rankshim.places import PLACE
 from rankshim.roles import SUITE_RANKS
 
 if TYPE_CHECKING:
     from _pytest.nodes import Node
 
+NOTHING = Listing(
+    ids=[], reports=[], collectors=[], tests=[], deselected=[], options={}, exit_code=None
+)
+
 
 class Lister:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self) -> None:
         self._reports: list[pytest.CollectReport] = []
         self._deselected: list[pytest.Item] = []
         self._collectors: dict[Node, int] = {}
         self._listed: list[ListedNode] = []
-
-    def pytest_collectstart(self, collector: pytest.Collector) -> None:
-        if isinstance(collector, pytest.File):
-            self._link.begin_preparing()
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
@@ -52,7 +50,12 @@ class Lister:
             tests=[self._test(item) for item in items if rank == 0],
             deselected=[self._test(item) for item in self._deselected if rank == 0],
             collectors=self._listed,
+            options={},
+            exit_code=None,
         )
+
+    def is_empty(self, session: pytest.Session) -> bool:
+        return not session.items and not any(report.failed for report in self._reports)
 
     def _test(self, item: pytest.Item) -> ListedTest:
         spec = specs.describe(item)
@@ -65,7 +68,7 @@ class Lister:
             location=item.location,
             keywords=list(item.keywords),
             marks=marks,
-            place=place_in_file(item),
+            place=item.stash[PLACE],
             spec=spec,
         )
 

@@ -20,6 +20,8 @@ PARENTS_OPTIONS: dict[str, object] = {
     **dict.fromkeys(["stepwise", "stepwise_skip", "stepwise_reset", "distload"], False),
     **dict.fromkeys(["numprocesses", "maxfail"], 0),
     "collectonly": False,
+    # The service captures, so that a crash loses nothing.
+    "capture": "no",
     "log_file": os.devnull,
     "dist": "no",
     "tx": [],
@@ -34,11 +36,24 @@ PARENTS_HOOKS = {
 }
 
 
+class LateOptions:
+    def __init__(self) -> None:
+        self.changed: dict[str, object] = {}
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        options = vars(config.option)
+        self.changed = {
+            key: options[key] for key, ours in PARENTS_OPTIONS.items() if options[key] != ours
+        }
+        options.update(PARENTS_OPTIONS)
+
+
 class OtherPlugins:
     def __init__(self, setup: RankSetup, size: int) -> None:
         self._reporters = set(setup["reporters"])
         self._seed = setup["seed"] if size > 1 else None
         self._coverage: Any = None
+        self.late_options = LateOptions()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(
@@ -47,6 +62,8 @@ class OtherPlugins:
         for name in ("lfplugin", "nfplugin"):
             early_config.pluginmanager.set_blocked(name)
         vars(early_config.known_args_namespace).update(PARENTS_OPTIONS)
+        # Hooks run newest first, so this one's come after each conftest.py's and before the rest.
+        early_config.pluginmanager.register(self.late_options)
         return (yield)
 
     @pytest.hookimpl(wrapper=True)

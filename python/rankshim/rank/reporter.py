@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import traceback
 import warnings
 import zlib
@@ -10,6 +9,7 @@ import zlib
 import pytest
 
 from rankshim import reruns
+from rankshim.channel import encode
 from rankshim.messages import RankReport, Verdict, as_text
 from rankshim.rank.link import Link
 from rankshim.reports import PHASES, headline, skip_reason
@@ -55,7 +55,7 @@ class Reporter:
         if is_part and not report.failed and not hasattr(report, "wasxfail") and self._rank != 0:
             return
         if labels := self._labels.take():
-            self._link.queue({"report": RankReport(data=json.dumps(labels, default=str))})
+            self._link.queue({"report": RankReport(data=encode(labels))})
         if self.has_failed and not is_part:
             # This is where pytest fails a test for the sake of its subtests.
             config.hook.pytest_report_teststatus(report=report, config=config)
@@ -78,7 +78,7 @@ class Reporter:
         has_extras = report.sections or report.user_properties or len(vars(report)) > PLAIN_FIELDS
         if has_extras or not report.passed or is_subtest(report):
             data = item.config.hook.pytest_report_to_serializable(config=item.config, report=report)
-            message["data"] = json.dumps(data, default=str)
+            message["data"] = encode(data)
             message["reason"] = reason and as_text(reason)
         if verdict in ("failed", "xfailed"):
             message["traceback"] = as_text(report.longreprtext)
@@ -92,7 +92,7 @@ class Reporter:
         if when == "runtest" or self.is_collecting:
             what = [warning_message.category.__name__, str(warning_message.message)]
             where = [warning_message.filename, warning_message.lineno]
-            self._link.queue({"warning": json.dumps(what + where)})
+            self._link.queue({"warning": encode(what + where)})
 
 
 def _ending(report: pytest.TestReport) -> tuple[Verdict | None, str | None]:

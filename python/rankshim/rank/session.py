@@ -5,40 +5,51 @@ from __future__ import annotations
 import contextlib
 import copy
 import gc
-import json
 import os
 import sys
 import traceback
 from collections.abc import Generator
+from json import loads
 from pathlib import Path
 from typing import Any
 
 import pytest
+from _pytest.capture import DontReadFromInput
 from _pytest.skipping import evaluate_xfail_marks
 
+from rankshim.channel import encode
 from rankshim.fixtures import SharedFolder
-from rankshim.messages import RankOrder, RankReport, RankSetup, Run, Welcome, as_text
+from rankshim.messages import Listing, RankOrder, RankReport, RankSetup, Run, Welcome, as_text
 from rankshim.rank import forks, wear
-from rankshim.rank.files import Files
+from rankshim.rank.files import Files, LazyFiles
 from rankshim.rank.link import Link
-from rankshim.rank.listing import Lister
+from rankshim.rank.listing import NOTHING, Lister
 from rankshim.rank.other_plugins import OtherPlugins
 from rankshim.rank.reporter import Reporter
 from rankshim.roles import RANK_PLUGIN
+
+USUAL_THRESHOLD = gc.get_threshold()
+STARTING_THRESHOLD = (1_000_000, *USUAL_THRESHOLD[1:])
+"""Collecting garbage while the session starts would only slow it down."""
 
 
 class Rank:
     __name__ = RANK_PLUGIN
 
     def __init__(self, link: Link, welcome: Welcome, first: Run, *, may_fork: bool) -> None:
-        self.setup: RankSetup = json.loads(welcome["data"])
+        self.setup: RankSetup = loads(welcome["data"])
         self._link, self._welcome, self._run, self._may_fork = link, welcome, first, may_fork
-        self._stdout = sys.stdout
+        self._stdout, self._stderr = sys.stdout, sys.stderr
+        self._held_listing: Listing | None = None
+        self._is_fork = False
         link.case = first["case"]
+        gc.set_threshold(*STARTING_THRESHOLD)
         self.reporter = Reporter(link, welcome["rank"])
-        self.reporter.is_collecting = json.loads(first["data"]) is None
-        self._lister = Lister(link)
-        self._files = Files(self.setup, is_lazy=not self.reporter.is_collecting)
+        self.reporter.is_collecting = loads(first["data"]) is None
+        self._lister = Lister()
+        self._files = (
+            Files(link) if self.setup["collected"] is None else LazyFiles(link, self.setup)
+        )
         self._others = OtherPlugins(self.setup, welcome["size"])
         self._wear = wear.Wear()
         self._following: Any = None
@@ -66,6 +77,11 @@ class Rank:
         with self._wear.meant_to_stay():
             return (yield)
 
+    def pytest_runtest_teardown(self) -> None:
+        if self._is_fork:
+            # pytest does this as a session ends, to hear of exceptions in destructors.
+            gc.collect()
+
     def pytest_internalerror(self, excrepr: object) -> None:
         print(excrepr, file=sys.stderr)
 
@@ -73,7 +89,12 @@ class Rank:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         # Spare the collector pytest's own objects, which it would walk many times.
         gc.freeze()
-        gc.enable()
+        if gc.get_threshold() == STARTING_THRESHOLD:
+            gc.set_threshold(*USUAL_THRESHOLD)
+        if self.reporter.is_collecting and self._lister.is_empty(session):
+            # A conftest.py may have a say in the exit code of that.
+            self._held_listing = self._lister.listing(session, self._welcome["rank"])
+            return True
         session.testscollected = max(session.testscollected, 1)
         if self._may_fork and (factory := getattr(session.config, "_tmp_path_factory", None)):
             # Or else each fork would begin by emptying it.
@@ -94,14 +115,15 @@ class Rank:
     def _serve(self, session: pytest.Session, run: Run) -> None:
         self._run, self._link.case = run, run["case"]
         self.reporter.begin(None)
-        order: RankOrder | None = json.loads(run["data"])
+        order: RankOrder | None = loads(run["data"])
         if order is None:
-            return self._list(session)
+            return self._send_listing(self._lister.listing(session, self._welcome["rank"]))
         if run["port"]:
             # With torchrun's own store, a test would find the keys of the one before.
             os.environ.update(MASTER_PORT=str(run["port"]), TORCHELASTIC_USE_AGENT_STORE="False")
-        if run["attempt"] > 1 or self._files.find(order).collectors:
+        if run["attempt"] > 1:
             self._link.begin_preparing()
+        if self._files.find(order).collectors:
             with self._wear.meant_to_stay():
                 self._files.open(session, order)
         self._fork_obstacle = forks.obstacle() if self._may_fork else None
@@ -112,6 +134,7 @@ class Rank:
         self._finish(in_fork=False)
 
     def _serve_in_fork(self, session: pytest.Session, order: RankOrder) -> None:
+        self._is_fork = True
         self._run_or_explain(session, {**order, "shared_depth": 0})
         self._finish(in_fork=True)
         # Others may still need this process's sockets. After a failure, their closing frees them.
@@ -120,11 +143,33 @@ class Rank:
                 self._link.channel.receive()
                 self._settle()
 
-    def _list(self, session: pytest.Session) -> None:
-        listing = json.dumps(self._lister.listing(session, self._welcome["rank"]), default=str)
+    def _send_listing(self, listing: Listing) -> None:
+        listing["options"] = self._others.late_options.changed
         self.reporter.is_collecting = False
-        self._link.queue({"report": RankReport(verdict="passed", data=listing)})
+        self._link.queue({"report": RankReport(verdict="passed", data=encode(listing))})
         self._finish(in_fork=False)
+
+    def leave(self, status: int) -> int:
+        """Takes the exit code of the session, and gives the rank's."""
+        if self.reporter.is_collecting:
+            if self._held_listing or status == pytest.ExitCode.OK:
+                self._send_listing({**(self._held_listing or NOTHING), "exit_code": status})
+            else:
+                self.reporter.error(f"stopped with pytest's exit code {status}")
+                self._finish(in_fork=False)
+            # To exit while others are still at work would be to die.
+            with contextlib.suppress(EOFError):
+                while self._link.channel.receive():
+                    self._settle()
+            # Any other code would bring the launcher's complaints down on pytest's own words.
+            return 0
+        # No test's failure counts in this session. A conftest.py that fails it is news only if
+        # pytest's own process has not run that file too.
+        if status == pytest.ExitCode.TESTS_FAILED and self.setup["collected"] is not None:
+            return 0
+        if status:
+            self._link.send({"trouble": f"its session ended with pytest's exit code {status}"})
+        return status
 
     def _finish(self, *, in_fork: bool) -> None:
         self._others.save_coverage()
@@ -144,15 +189,20 @@ class Rank:
             self._run_item(session, item, order)
         if dropped:
             self.reporter.error(dropped)
-        elif item is None and not file.errors and (reason := file.skip or order["if_absent"]):
-            self.reporter.skip(reason)
         elif item is None:
-            errors = "\n".join(file.errors) or "are its parameters the same on every launch?"
-            self.reporter.error(f"could not collect this test: {errors}")
+            errors, reason = self._files.errors(order), file.skip or order["if_absent"]
+            if reason and not errors:
+                return self.reporter.skip(reason)
+            size = self._welcome["size"]
+            doubt = f"do its parameters differ between launches, or in one of {size}?"
+            self.reporter.error("could not collect this test: " + ("\n".join(errors) or doubt))
 
     def _run_item(self, session: pytest.Session, item: pytest.Item, order: RankOrder) -> None:
         link, chain = self._link, item.listchain()
         depth = order["shared_depth"]
+        if self.setup["is_capturing"]:
+            # As pytest's own capture leaves them for each test.
+            sys.stdin, sys.stdout, sys.stderr = DontReadFromInput(), self._stdout, self._stderr
         self._others.before_test(item, self._run["attempt"])
         self.reporter.begin(item, has_teardown=_has_fixtures(item) or depth < len(chain) - 1)
         link.begin_test(_reason_to_expect_any_failure(item))
@@ -166,12 +216,24 @@ class Rank:
             item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
         except pytest.exit.Exception as request:
             link.send({"exit": {"reason": as_text(request.msg), "code": request.returncode}})
-        # Under another MPI's launcher each rank is alone, and a test would pass without meaning.
-        mpi = wear.live_mpi() if order["ranks"] and not self._run["port"] else None
-        if mpi and (size := mpi.COMM_WORLD.size) != order["ranks"]:
-            self.reporter.error(
-                f"is in an MPI world of {size}; is the launcher that of mpi4py's MPI?"
+        if reason := session.shouldfail or session.shouldstop:
+            link.queue(
+                {"stop": {"reason": as_text(str(reason)), "fails": bool(session.shouldfail)}}
             )
+        self._check_world(item, order)
+
+    def _check_world(self, item: pytest.Item, order: RankOrder) -> None:
+        """Under the wrong launcher each rank is alone, and a test would pass without meaning."""
+        mpi = wear.live_mpi()
+        if not mpi or order["ranks"] in (None, mpi.COMM_WORLD.size):
+            return
+        world = f"an MPI world of {mpi.COMM_WORLD.size}"
+        if self._run["port"]:
+            # These ranks are not meant for MPI, which a library may have imported in passing.
+            text = f"each rank is in {world}, since this launcher is not MPI's"
+            self._link.queue({"warning": encode(["PytestWarning", text, str(item.path), 0])})
+        else:
+            self.reporter.error(f"is in {world}; is the launcher that of mpi4py's MPI?")
 
     def _next_item(self, item: pytest.Item, shared: object) -> Any:
         """One that makes pytest keep the fixtures of `shared` and the collectors around it."""
