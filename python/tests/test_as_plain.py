@@ -92,7 +92,7 @@ def test_a_conftests_say_in_the_session(project):
     result = project.run(*ON_TWO, "--with-mpi")
     assert (result.ret, result.parseoutcomes()) == (1, {"passed": 1})
 
-    for hook in ["sessionfinish(session): session.exitstatus = 0", "sessionstart(): exit('', 0)"]:
+    for hook in ["sessionfinish(session): session.exitstatus = 0", "sessionstart(): exit('ok', 0)"]:
         project.write("conftest.py", f"from pytest import exit\ndef pytest_{hook}")
         assert project.run(*ON_TWO, "-k", "nothing").ret == 0
 
