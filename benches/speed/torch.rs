@@ -4,6 +4,9 @@ use crate::bench::{Bench, row};
 use crate::race::race;
 use crate::support::PROJECT;
 
+/// torch asks the name server about each address, and a lost answer costs seconds.
+const OFFLINE: &str = "/usr/bin/unshare -rn sh -c 'ip link set lo up && exec \"$@\"' sh";
+
 const FORKED: &str = "
 class Base:
     def setup_method(self): dist.init_process_group('gloo')
@@ -39,7 +42,7 @@ pub fn run(bench: &Bench) {
     sandbox.sh(&format!("mkdir plugin; cp -r {PROJECT}/python/rankshim plugin")).exits(0);
     let pytest = |file: &str, base: &str, parent: &str, flags: &str| {
         sandbox.write(file, suite(base, parent));
-        let mut runner = bench.runner(&format!("{python} -m pytest {flags} {file}"));
+        let mut runner = bench.runner(&format!("{OFFLINE} {python} -m pytest {flags} {file}"));
         runner.command.env("PYTHONPATH", sandbox.path("plugin")).env("GLOO_SOCKET_IFNAME", "lo");
         runner
     };

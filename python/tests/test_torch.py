@@ -42,7 +42,9 @@ def run_with_torch(project, launcher):
     project.write("rules.toml", "[[rule]]\ntest = '*hangs'\ntimeout = '10s'")
     ours = ["--rankshim-ranks=2", f"--rankshim-launcher={launcher}", "--rankshim-rules=rules.toml"]
     command = ["/usr/bin/python3", "-m", "pytest", "-p", "rankshim.plugin", *ours]
-    result = project.pytester.run(*command, timeout=400)
+    # torch asks the name server about each address.
+    offline = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    result = project.pytester.run(*offline, *command, timeout=400)
     assert project.survivors() == {}
     return result
 

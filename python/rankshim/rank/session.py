@@ -20,7 +20,7 @@ from _pytest.skipping import evaluate_xfail_marks
 from rankshim.channel import encode
 from rankshim.fixtures import SharedFolder
 from rankshim.messages import Listing, RankOrder, RankReport, RankSetup, Run, Welcome, as_text
-from rankshim.rank import forks, wear
+from rankshim.rank import forks, rendezvous, wear
 from rankshim.rank.files import Files, LazyFiles
 from rankshim.rank.link import Link
 from rankshim.rank.listing import NOTHING, Lister
@@ -118,14 +118,13 @@ class Rank:
         order: RankOrder | None = loads(run["data"])
         if order is None:
             return self._send_listing(self._lister.listing(session, self._welcome["rank"]))
-        if run["port"]:
-            # With torchrun's own store, a test would find the keys of the one before.
-            os.environ.update(MASTER_PORT=str(run["port"]), TORCHELASTIC_USE_AGENT_STORE="False")
         if run["attempt"] > 1:
             self._link.begin_preparing()
         if self._files.find(order).collectors:
             with self._wear.meant_to_stay():
                 self._files.open(session, order)
+        if run["port"]:
+            rendezvous.use_port(run["port"])
         self._fork_obstacle = forks.obstacle() if self._may_fork else None
         if self._may_fork and not self._fork_obstacle:
             return forks.run(self._link, lambda: self._serve_in_fork(session, order))
