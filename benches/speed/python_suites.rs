@@ -20,7 +20,7 @@ pub fn run(bench: &Bench) {
     bench.sandbox.write("test_marked.py", tests("@pytest.mark.ranks(2)", 2000, ""));
     let marked = pytest(bench, "", "test_marked.py --rankshim-launcher mpiexec.openmpi");
     let [ours, plain] = both(bench, "test_trivial.py", "");
-    let [ours, marked, plain] = race(7, [ours, marked, plain], || ());
+    let [ours, marked, plain] = race(11, [ours, marked, plain], || ());
     row("2,000 trivial two-rank tests under `--rankshim-ranks`", ours, PLAIN, plain);
     row("the same with a `ranks` mark", marked, PLAIN, plain);
 

@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import socket
 from abc import ABC, abstractmethod
-from json import dumps, loads  # By name, since a test may mock the module's.
+from json import JSONDecoder, JSONEncoder
 from typing import Any
+
+# Made once, which is quicker, and out of reach of a test that mocks the module.
+_dumps = JSONEncoder(default=str, separators=(",", ":")).encode
+_raw_decode = JSONDecoder().raw_decode
+
+
+def decode(text: str) -> Any:
+    return _raw_decode(text)[0]
 
 
 def encode(value: object) -> str:
     """As JSON, with text in place of whatever JSON cannot hold."""
     try:
-        return dumps(value, default=str)
+        return _dumps(value)
     except TypeError:
-        return dumps(_with_text_keys(value), default=str)
+        return _dumps(_with_text_keys(value))
 
 
 def _with_text_keys(value: object) -> object:
@@ -35,7 +43,7 @@ class Channel(ABC):
 
     def queue(self, **message: object) -> None:
         """Leaves a message to go with the next one, which spares the peer a wake-up."""
-        self._unsent += dumps(message), "\n"
+        self._unsent += _dumps(message), "\n"
 
     def send(self, **message: object) -> None:
         self.queue(**message)
@@ -47,7 +55,7 @@ class Channel(ABC):
         line = self._read_line()
         if not line.endswith(b"\n"):
             raise EOFError
-        ((kind, body),) = loads(line.decode()).items()
+        ((kind, body),) = decode(line.decode()).items()
         return kind, body
 
 

@@ -49,7 +49,7 @@ class Dispatcher:
     ) -> bool | None:
         if item not in self._specs:
             return None
-        hook = item.ihook
+        hook = item.config.hook if isinstance(item, ProxyTest) else item.ihook
         hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         # A signal's handler may raise anything while we wait.
         asking = pytest.CallInfo.from_call(

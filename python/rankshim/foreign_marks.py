@@ -49,10 +49,11 @@ def _counts(node: Node, mark: pytest.Mark) -> list[int]:
 
 def ranks(item: pytest.Item) -> Ranks:
     """By our own mark, or else the closest of theirs, or else the option."""
-    if own := marks.ranks(item):
+    stated = [mark for mark in item.iter_markers() if mark.name in ("ranks", *PARAMETERS)]
+    if stated and (own := marks.ranks(item)):
         return own
     default = item.config.stash[SUITE_RANKS]
-    theirs = [mark for mark in item.iter_markers() if mark.name in PARAMETERS]
+    theirs = [mark for mark in stated if mark.name in PARAMETERS]
     mark = next((mark for mark in theirs if _counts(item, mark)), theirs[0] if theirs else None)
     if mark is None:
         return Ranks(default)

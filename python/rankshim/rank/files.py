@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Generator
 from pathlib import Path
@@ -59,6 +60,8 @@ class Files:
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._place(session.items)
+        # Every conftest.py is known by now, and pytest looks a test's up ten times as it runs it.
+        vars(session)["gethookproxy"] = functools.cache(session.gethookproxy)
 
     def _place(self, selected: list[pytest.Item]) -> None:
         """Call this after the hooks that may rename tests or add some."""

@@ -39,10 +39,8 @@ class Lister:
 
     def listing(self, session: pytest.Session, rank: int) -> Listing:
         config, items = session.config, session.items
-        if rank != 0:
-            # Every report needs it, and now there is time while rank 0 describes the tests.
-            for item in items:
-                _ = item.location
+        # Every report needs it. Rank 0 does now, and the others would only wait for rank 0.
+        _locate(items)
         serialise = config.hook.pytest_report_to_serializable
         return Listing(
             ids=[item.nodeid for item in items],
@@ -59,14 +57,16 @@ class Lister:
 
     def _test(self, item: pytest.Item) -> ListedTest:
         spec = specs.describe(item)
-        marks = [_with_one_word(mark, "name") for mark in item.iter_markers("xdist_group")]
+        keywords = list(item.keywords)
+        groups = item.iter_markers("xdist_group") if "xdist_group" in keywords else ()
+        marks = [_with_one_word(mark, "name") for mark in groups]
         # That spares a launch. The ranks that are there already may each have their own say.
         if spec["ranks"] != item.config.stash[SUITE_RANKS]:
             marks += [_with_one_word(mark, "reason") for mark in item.iter_markers("skip")]
         return ListedTest(
             **self._node(item),
             location=item.location,
-            keywords=list(item.keywords),
+            keywords=keywords,
             marks=marks,
             place=item.stash[PLACE],
             spec=spec,
@@ -88,6 +88,18 @@ class Lister:
             self._listed.append(self._node(collector))
             self._collectors[collector] = len(self._listed) - 1
         return self._collectors[collector]
+
+
+def _locate(items: list[pytest.Item]) -> None:
+    """Finds each function's source once, where pytest would for each of its parameters."""
+    first: dict[object, pytest.Item] = {}
+    for item in items:
+        function = (item.parent, item.originalname) if type(item) is pytest.Function else item
+        sibling = first.setdefault(function, item)
+        path, line, domain = sibling.location
+        vars(item).setdefault(
+            "location", (path, line, domain.removesuffix(sibling.name) + item.name)
+        )
 
 
 def _with_one_word(mark: pytest.Mark, keyword: str) -> tuple[str, list[str]]:

@@ -50,6 +50,9 @@ class Reporter:
         if self._item is None or self._labels is None:
             return
         config, is_part = self._item.config, is_subtest(report)
+        if report.when == "setup" and _is_plain(report):
+            self.seconds[0] = report.duration
+            return
         if is_part and report.passed and not report.sections and self._labels.absorb(report):
             return
         if is_part and not report.failed and not hasattr(report, "wasxfail") and self._rank != 0:
@@ -75,8 +78,7 @@ class Reporter:
         verdict, reason = _ending(report)
         has_left_body = not is_subtest(report) and (report.when != "setup" or not report.passed)
         message = RankReport(verdict=verdict, has_left_body=has_left_body)
-        has_extras = report.sections or report.user_properties or len(vars(report)) > PLAIN_FIELDS
-        if has_extras or not report.passed or is_subtest(report):
+        if not _is_plain(report):
             data = item.config.hook.pytest_report_to_serializable(config=item.config, report=report)
             message["data"] = encode(data)
             message["reason"] = reason and as_text(reason)
@@ -93,6 +95,12 @@ class Reporter:
             what = [warning_message.category.__name__, str(warning_message.message)]
             where = [warning_message.filename, warning_message.lineno]
             self._link.queue({"warning": encode(what + where)})
+
+
+def _is_plain(report: pytest.TestReport) -> bool:
+    """Whether pytest's own process can make the same report without being told."""
+    has_extras = report.sections or report.user_properties or len(vars(report)) > PLAIN_FIELDS
+    return report.outcome == "passed" and not has_extras and not is_subtest(report)
 
 
 def _ending(report: pytest.TestReport) -> tuple[Verdict | None, str | None]:

@@ -9,7 +9,6 @@ import os
 import sys
 import traceback
 from collections.abc import Generator
-from json import loads
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ import pytest
 from _pytest.capture import DontReadFromInput
 from _pytest.skipping import evaluate_xfail_marks
 
-from rankshim.channel import encode
+from rankshim.channel import decode, encode
 from rankshim.fixtures import SharedFolder
 from rankshim.messages import Listing, RankOrder, RankReport, RankSetup, Run, Welcome, as_text
 from rankshim.rank import forks, rendezvous, wear
@@ -37,7 +36,7 @@ class Rank:
     __name__ = RANK_PLUGIN
 
     def __init__(self, link: Link, welcome: Welcome, first: Run, *, may_fork: bool) -> None:
-        self.setup: RankSetup = loads(welcome["data"])
+        self.setup: RankSetup = decode(welcome["data"])
         self._link, self._welcome, self._run, self._may_fork = link, welcome, first, may_fork
         self._stdout, self._stderr = sys.stdout, sys.stderr
         self._held_listing: Listing | None = None
@@ -45,7 +44,7 @@ class Rank:
         link.case = first["case"]
         gc.set_threshold(*STARTING_THRESHOLD)
         self.reporter = Reporter(link, welcome["rank"])
-        self.reporter.is_collecting = loads(first["data"]) is None
+        self.reporter.is_collecting = decode(first["data"]) is None
         self._lister = Lister()
         self._files = (
             Files(link) if self.setup["collected"] is None else LazyFiles(link, self.setup)
@@ -115,7 +114,7 @@ class Rank:
     def _serve(self, session: pytest.Session, run: Run) -> None:
         self._run, self._link.case = run, run["case"]
         self.reporter.begin(None)
-        order: RankOrder | None = loads(run["data"])
+        order: RankOrder | None = decode(run["data"])
         if order is None:
             return self._send_listing(self._lister.listing(session, self._welcome["rank"]))
         if run["attempt"] > 1:

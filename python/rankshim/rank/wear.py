@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import resource
 import sys
 from collections.abc import Generator, Iterator
 from typing import Any
@@ -25,10 +26,10 @@ def live_mpi() -> Any:
 def _left_message() -> object | None:
     if not (mpi := live_mpi()):
         return None
-    status = mpi.Status()
+    world, status = mpi.COMM_WORLD, mpi.Status()
     # The first probe may only make MPI look for what has arrived.
     for _ in range(3):
-        if mpi.COMM_WORLD.Iprobe(status=status):
+        if world.Iprobe(status=status):
             return {"left_message": {"source": status.source, "tag": status.tag}}
     return None
 
@@ -69,6 +70,9 @@ class Wear:
         return {"grew": {"mib": (self._usual - before) // MIB}}
 
     def _has_grown(self) -> bool:
+        # The peak is far quicker to ask for.
+        if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10 < LEAST_GROWTH:
+            return False
         now = _memory()
         # A fixture's memory is usual only until it is freed.
         self._usual = min(self._usual, now)
