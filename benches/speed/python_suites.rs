@@ -24,9 +24,9 @@ pub fn run(bench: &Bench) {
     row("2,000 trivial two-rank tests under `--rankshim-ranks`", ours, PLAIN, plain);
     row("the same with a `ranks` mark", marked, PLAIN, plain);
 
-    bench.sandbox.write("test_sleeping.py", tests("@pytest.mark.gpus(2)", 64, "time.sleep(1)"));
+    bench.sandbox.write("test_sleeping.py", tests("", 64, "time.sleep(1)"));
     let mut runners = both(bench, "test_sleeping.py", "-n 4");
-    runners[0].command.env("RANKSHIM_PER_GPU", "1");
+    runners[0].command.env("RANKSHIM_RANKS_PER_GPU", "1").env("RANKSHIM_PER_GPU", "1");
     let [ours, plain] = race(1, runners, || ());
     row("64 two-GPU tests that sleep 1 s, with `-n 4`", ours, PLAIN, plain);
 

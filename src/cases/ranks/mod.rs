@@ -86,7 +86,12 @@ impl Ranks {
 
     pub fn send(&mut self, message: &ToRank) {
         let line = line_of(message);
-        self.all.iter().for_each(|rank| rank.send(&line));
+        // A rank that wakes on our CPU takes it from us, so the others must have been told by then.
+        let cpu = rustix::thread::sched_getcpu();
+        for is_on_our_cpu in [false, true] {
+            let ranks = self.all.iter().filter(|rank| rank.may_run_on(cpu) == is_on_our_cpu);
+            ranks.for_each(|rank| rank.send(&line));
+        }
         self.lookout.iter_mut().for_each(Lookout::expect_news);
     }
 
@@ -255,6 +260,10 @@ impl Ranks {
 impl Rank {
     fn new(link: Link) -> Self {
         Self { link, number: 0, stack_signal: None }
+    }
+
+    fn may_run_on(&self, cpu: usize) -> bool {
+        matches!(&self.link, Link::Near(near) if near.cpus.is_some_and(|cpus| cpus.is_set(cpu)))
     }
 
     fn send(&self, line: &[u8]) {

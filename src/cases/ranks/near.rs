@@ -10,6 +10,7 @@ use std::time::{Instant, SystemTime};
 use rustix::event::{PollFd, PollFlags};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::{Pid, geteuid};
+use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::base::channel::Channel;
 use crate::base::sys;
@@ -46,6 +47,8 @@ impl AsFd for Door {
 pub struct NearRank {
     pub channel: Channel<FromRank, ToRank<'static>>,
     pub outputs: [Output; 2],
+    /// Those that its launcher bound it to.
+    pub cpus: Option<CpuSet>,
     pid: Option<Pid>,
 }
 
@@ -65,6 +68,7 @@ impl NearRank {
         Ok(Self {
             channel: Channel::new(socket),
             outputs: [Output::new(Stream::Stdout, stdout), Output::new(Stream::Stderr, stderr)],
+            cpus: pid.and_then(|pid| sched_getaffinity(Some(pid)).ok()),
             pid,
         })
     }
