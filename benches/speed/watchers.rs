@@ -1,7 +1,7 @@
 //! What a watcher in front of each rank costs.
 
 use crate::bench::{Bench, NO_OP};
-use crate::race::race;
+use crate::race::sprint;
 
 pub fn run(bench: &Bench) {
     // Unlike Open MPI, Hydra starts a job fast enough for a millisecond to show.
@@ -15,7 +15,8 @@ pub fn run(bench: &Bench) {
             std::mem::forget(open_end);
             runner
         });
-        let [watched, unwatched] = race(rounds, runners, || ());
+        // Hydra spins as ranks exit, which costs a job a whole scheduler tick about every other time.
+        let [watched, unwatched] = sprint(rounds, runners);
         let each = (watched - unwatched) / f64::from(ranks);
         println!(
             "| watching each of {ranks} ranks | {each:.2} ms | the job unwatched: {unwatched:.1} ms | |"
