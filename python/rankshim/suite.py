@@ -114,7 +114,9 @@ def _keep_running_hooks_from_proxies(config: pytest.Config) -> None:
     for phase in ("protocol", "setup", "call", "teardown", "makereport"):
         hook = getattr(config.hook, f"pytest_runtest_{phase}")
         for each in hook.get_hookimpls():
-            if phase == "protocol" or not each.function.__module__.startswith("_pytest"):
+            is_foreign = not each.function.__module__.startswith("_pytest")
+            # Removing one of a plugin's implementations removes its others too.
+            if (is_foreign or phase == "protocol") and each in hook.get_hookimpls():
                 hook._remove_plugin(each.plugin)
 
 

@@ -128,3 +128,22 @@ def test_no_rank_outlives_pytest(mpi_project, ending):
             run.kill()
     mpi_project.await_that(lambda: not mpi_project.survivors())
     assert mpi_project.verdicts() == {"test_it": "cancelled"}
+
+
+def test_another_user_cannot_take_a_ranks_place(project):
+    project.write(
+        "launch",
+        """#!/usr/bin/python3
+import os, socket, sys
+if os.fork() == 0:
+    os.setuid(65534)
+    stranger = socket.socket(socket.AF_UNIX)
+    stranger.connect("\\0" + sys.argv[-2])
+    os._exit(len(stranger.recv(1)))
+if os.wait()[1] == 0:
+    os.execvp("mpiexec.openmpi", ["mpiexec", "--oversubscribe", *sys.argv[1:]])
+""",
+    )
+    (project.path / "launch").chmod(0o755)
+    project.tests("@pytest.mark.ranks(2)\ndef test_it(): pass")
+    project.run("--rankshim-launcher=./launch").assert_outcomes(passed=1)
