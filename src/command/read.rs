@@ -72,6 +72,8 @@ impl Command {
             self.in_shell_string = true;
             if depth < DEEPEST {
                 self.read_script(&Script::read(text, arguments, &self.env), depth);
+            } else {
+                self.adopt(Launcher::Unknown, None, false);
             }
         } else if self.launcher.is_external()
             && depth < DEEPEST
