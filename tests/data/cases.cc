@@ -85,9 +85,9 @@ int main(int argc, char **argv) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 #endif
   testing::InitGoogleTest(&argc, argv);
-  usleep(50000);  // As any program that sets up a device does, this outlasts a watcher's first look.
   std::ofstream("starts", std::ios::app) << (rank == 0 ? "x" : "");
   if (has_trouble("start")) abort();
+  if (has_trouble("slow start")) usleep(200000);
   auto &listeners = testing::UnitTest::GetInstance()->listeners();
   if (rank > 0) delete listeners.Release(listeners.default_result_printer());
   int result = RUN_ALL_TESTS();

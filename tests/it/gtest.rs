@@ -206,16 +206,11 @@ fn a_cancellation_keeps_the_verdicts_so_far_and_a_terminal_sees_progress() {
 }
 
 #[test]
-fn another_users_events_are_not_heard() {
-    let suite = Suite::build(None);
-    suite.sandbox.script(
-        "visited",
-        r#"events='v\nevent=TestCaseStart&name=Forged\nevent=TestStart&name=Case\nevent=TestEnd&passed=1\n'
-           visit="exec 3<>/dev/tcp/127.0.0.1/${GTEST_STREAM_RESULT_TO#*:}; printf '$events' >&3"
-           setpriv --reuid 65534 bash -c "$visit; sleep 0.3"
-           setpriv --reuid 65534 bash -c "$visit"
-           exec ./cases --gtest_filter=*Dies"#,
-    );
-    suite.sandbox.run("--log-dir logs --gtest t ./visited").exits(0);
-    assert_eq!(suite.verdicts(), "Child.Dies passed");
+fn a_record_keeps_the_messages_of_eight_ranks_and_the_log_has_the_rest() {
+    let mut suite = Suite::build(None);
+    suite.launcher = "mpirun.mpich -n 10".into();
+    suite.run("", "--gtest_filter=*FailsOnAll").exits(1);
+    let kept = suite.records()["Kinds.FailsOnAll"]["post_mortem"].to_string();
+    assert_eq!(kept.matches("50% & more").count(), 8, "{kept}");
+    assert_eq!(suite.sandbox.read("logs/t.log").matches("50% & more").count(), 10);
 }

@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 
-use super::peer::owner_of_peer;
+use super::gtest_gate::Gate;
+use super::peer::is_this_users;
 use crate::base::sys;
 use crate::process;
 use crate::roster::{Entry, GtestLaunch};
@@ -25,9 +26,8 @@ pub struct GtestPort {
     listener: TcpListener,
     callers: Vec<Caller>,
     events: PathBuf,
-    has_heard_any: bool,
-    /// What was sent by callers that had closed before we could ask whose they were.
-    unowned: Vec<Vec<u8>>,
+    /// `None` where the roster's file system has no FIFOs.
+    gate: Option<Gate>,
 }
 
 struct Caller {
@@ -40,9 +40,8 @@ struct Caller {
 #[derive(Clone, Copy, PartialEq)]
 enum Standing {
     /// It has sent no event yet. A death test's child never does.
-    Ours,
+    Silent,
     Heard,
-    Unowned,
     Ignored,
 }
 
@@ -54,12 +53,13 @@ impl GtestPort {
         let address = listener.local_addr()?.to_string();
         sys::set_variable("GTEST_STREAM_RESULT_TO".as_ref(), address.as_ref());
         let events = entry.path(GtestLaunch::EVENTS);
-        Ok(Self { listener, callers: vec![], events, has_heard_any: false, unowned: vec![] })
+        Ok(Self { listener, callers: vec![], events, gate: Gate::new(entry).ok() })
     }
 
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
         let callers = self.callers.iter().map(|caller| PollFd::new(&caller.socket, PollFlags::IN));
-        callers.chain([PollFd::new(&self.listener, PollFlags::IN)])
+        let gate = self.gate.iter().map(|gate| PollFd::new(gate, PollFlags::IN));
+        callers.chain(gate).chain([PollFd::new(&self.listener, PollFlags::IN)])
     }
 
     pub fn serve(&mut self) {
@@ -67,12 +67,14 @@ impl GtestPort {
         self.read_callers();
         while let Ok((socket, _)) = self.listener.accept() {
             // Another user is hung up on, or idle connections could use up our descriptors.
-            let Some(standing) = standing_of(&socket) else { continue };
-            let standing = if self.is_taken() { Standing::Ignored } else { standing };
-            if socket.set_nonblocking(true).is_ok() {
+            if is_this_users(&socket) && socket.set_nonblocking(true).is_ok() {
+                let standing = if self.is_taken() { Standing::Ignored } else { Standing::Silent };
                 self.callers.push(Caller { socket, standing, held: Vec::new(), has_left: false });
             }
             self.read_callers();
+        }
+        if let Some(gate) = &mut self.gate {
+            gate.set(!self.callers.is_empty());
         }
     }
 
@@ -84,10 +86,6 @@ impl GtestPort {
             process::poll(&mut self.interests().collect::<Vec<_>>(), Some(give_up));
             self.serve();
         }
-        // The rank has made one connection, so if there was only one, it is the rank's.
-        if let ([events], false) = (&self.unowned[..], self.has_heard_any) {
-            append(&self.events, events);
-        }
     }
 
     fn is_taken(&self) -> bool {
@@ -98,20 +96,15 @@ impl GtestPort {
         let mut is_taken = self.is_taken();
         for caller in &mut self.callers {
             caller.read();
-            if caller.standing == Standing::Ours && has_event(&caller.held) {
+            if caller.standing == Standing::Silent && has_event(&caller.held) {
                 caller.standing = if is_taken { Standing::Ignored } else { Standing::Heard };
-                (is_taken, self.has_heard_any) = (true, true);
+                is_taken = true;
             }
             match caller.standing {
                 Standing::Heard => append(&self.events, &std::mem::take(&mut caller.held)),
-                Standing::Unowned if caller.has_left && has_event(&caller.held) => {
-                    self.unowned.push(std::mem::take(&mut caller.held));
-                    // Two are as doubtful as any number.
-                    self.unowned.truncate(2);
-                }
                 Standing::Ignored => caller.held.clear(),
                 _ if caller.held.len() >= MOST_HELD => caller.standing = Standing::Ignored,
-                _ => {}
+                Standing::Silent => {}
             }
         }
         self.callers.retain(|caller| !caller.has_left);
@@ -136,13 +129,5 @@ fn append(file: &PathBuf, events: &[u8]) {
     if !events.is_empty() {
         let file = File::options().create(true).append(true).open(file);
         let _ = file.and_then(|mut file| file.write_all(events));
-    }
-}
-
-/// `None` if it is another user's.
-fn standing_of(socket: &TcpStream) -> Option<Standing> {
-    match owner_of_peer(socket) {
-        Some(user) => (user == rustix::process::geteuid().as_raw()).then_some(Standing::Ours),
-        None => Some(Standing::Unowned),
     }
 }

@@ -6,6 +6,7 @@ mod crash;
 mod early_end;
 mod frames;
 mod gtest_flags;
+mod gtest_gate;
 mod gtest_port;
 mod peer;
 mod relay;

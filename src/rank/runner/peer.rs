@@ -1,5 +1,6 @@
 //! Whose process is at the other end of a loopback connection. See sock_diag(7).
 
+use std::fs;
 use std::net::{Ipv4Addr, TcpStream};
 
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
@@ -11,10 +12,23 @@ const KIND_AT: usize = 4;
 const USER_AT: usize = 80;
 const INODE_AT: usize = 84;
 
-/// `None` if that end has been closed already. `/proc/net/tcp` tells the same, but takes longer to
-/// read than a small test takes to run.
-pub fn owner_of_peer(socket: &TcpStream) -> Option<u32> {
-    let (theirs, ours) = (socket.peer_addr().ok()?.port(), socket.local_addr().ok()?.port());
+/// What the kernel has on a socket. One that has been closed has no inode, and is shown as root's.
+struct Owner {
+    user: u32,
+    inode: u32,
+}
+
+/// False also if the other end has been closed already.
+pub fn is_this_users(socket: &TcpStream) -> bool {
+    let (Ok(theirs), Ok(ours)) = (socket.peer_addr(), socket.local_addr()) else { return false };
+    let ports = (theirs.port(), ours.port());
+    theirs.ip() == Ipv4Addr::LOCALHOST
+        && ask_kernel(ports).or_else(|| find_in_table(ports)).is_some_and(|owner| {
+            owner.inode != 0 && owner.user == rustix::process::geteuid().as_raw()
+        })
+}
+
+fn ask_kernel((theirs, ours): (u16, u16)) -> Option<Owner> {
     let host = [&Ipv4Addr::LOCALHOST.octets()[..], &[0; 12]].concat();
     let (any, none) = (u32::MAX.to_ne_bytes(), [0; 4]);
     let request = [
@@ -45,6 +59,15 @@ pub fn owner_of_peer(socket: &TcpStream) -> Option<u32> {
 
     let number = |at: usize| Some(u32::from_ne_bytes(*answer[at..].first_chunk()?));
     let is_found = answer[KIND_AT..].starts_with(&SOCK_DIAG_BY_FAMILY.to_ne_bytes());
-    // A socket that has been closed has no inode, and is shown as root's.
-    number(USER_AT).filter(|_| is_found && number(INODE_AT) != Some(0))
+    is_found.then_some(Owner { user: number(USER_AT)?, inode: number(INODE_AT)? })
+}
+
+/// For sandboxes that forbid netlink. The table takes longer to read than a small test takes to run.
+fn find_in_table((theirs, ours): (u16, u16)) -> Option<Owner> {
+    let host = u32::from_ne_bytes(Ipv4Addr::LOCALHOST.octets());
+    let ends = format!(": {host:08X}:{theirs:04X} {host:08X}:{ours:04X} ");
+    let table = fs::read_to_string("/proc/net/tcp").ok()?;
+    // State, queues, timer and retransmissions come first, and a count of probes between the two.
+    let mut fields = table.split_once(&ends)?.1.split_whitespace();
+    Some(Owner { user: fields.nth(4)?.parse().ok()?, inode: fields.nth(1)?.parse().ok()? })
 }

@@ -87,13 +87,45 @@ fn junk_on_the_googletest_port_changes_no_verdict() {
     for user in [0, 65534] {
         let script = format!(
             "setpriv --reuid {user} bash -c '{junk}; echo; exec sleep 1000' | {{ read connected
-             ./cases --gtest_filter=*.Passes:*FailsOnAll; echo $? > status; }} &
+             TROUBLE='slow start' ./cases --gtest_filter=*.Passes:*FailsOnAll; echo $? > status; }} &
              until test -s status; do sleep 0.05; done; exit $(cat status)"
         );
         sandbox.script("visited", &script);
         let ran = sandbox.sh("rm -f status; ulimit -d 131072 -t 20; rankshim --gtest t ./visited");
         ran.exits(1).says("2 cases: 1 passed, 1 failed, from 1 launch");
     }
+}
+
+#[test]
+fn another_users_events_are_not_heard_however_late_the_watcher_looks() {
+    let sandbox = with_cases();
+    sandbox.sh(&format!("cc -o no_netlink {PROJECT}/tests/data/no_netlink.c")).exits(0);
+    sandbox.script(
+        "visited",
+        &format!(
+            r#"events='v\nevent=TestCaseStart&name=Forged\nevent=TestStart&name=Case\nevent=TestEnd&passed=1\n'
+            visit="exec 3<> {PORT}; printf '$events' >&3"
+            setpriv --reuid 65534 bash -c "$visit; sleep 0.2"
+            kill -STOP $PPID; (sleep 0.5; kill -CONT $PPID) &
+            setpriv --reuid 65534 bash -c "$visit"
+            exec "$@""#
+        ),
+    );
+    for start in ["", "./no_netlink"] {
+        let run = |line| sandbox.sh(&format!("{start} rankshim --gtest t ./visited {line}"));
+        run("./cases --gtest_filter=*.Passes").exits(0).says("1 case: 1 passed, from 1 launch");
+        run("true").says("no rank ran GoogleTest's cases").never_shows("passed");
+    }
+}
+
+#[test]
+fn a_program_with_a_stream_or_status_file_of_its_own_is_not_held_up() {
+    let sandbox = with_cases();
+    let line = "--gtest t ./cases --gtest_filter=*.Passes";
+    sandbox.run(&format!("GTEST_SHARD_STATUS_FILE=status {line}")).exits(0);
+    assert!(sandbox.has("status"));
+    let ran = sandbox.run(&format!("{line} --gtest_stream_result_to="));
+    ran.prints("[       OK ] Kinds.Passes").says("no rank ran GoogleTest's cases");
 }
 
 #[test]
@@ -165,14 +197,13 @@ fn past_a_limit_of_shell_strings_the_count_is_unknown() {
         (after("$N", 255), after("$N", 256), after("$N", 60_000)),
         (after("\"$WIDE\"", 2), after("\"$WIDE\"", 3), after("\"$WIDE\"", 15_000)),
         (nested(8), nested(9), nested(25_000)),
+        (quoted(4), quoted(5), quoted(8)),
     ] {
         assert_eq!(
             [within, past, far_past].map(|script| ranks(&script)),
             [json!(4), json!(null), json!(null)]
         );
     }
-    assert_eq!(ranks(&quoted(4)), 4);
-    assert_ne!(ranks(&quoted(5)), 4);
 }
 
 #[test]
