@@ -113,7 +113,7 @@ impl Test {
         if self.is_named {
             return None;
         }
-        let need = match self.options.from_flags.need {
+        let need = match self.options.from_flags.need.or(self.options.from_variables.need) {
             Some(StatedNeed::Exactly(gpus)) => format!("{gpus} GPUs"),
             Some(StatedNeed::RanksPerGpu(ranks)) => format!("{ranks} ranks a GPU"),
             None => String::new(),

@@ -15,6 +15,8 @@ fn without_a_name_each_command_is_a_test_of_its_own() {
         ("-- bad/ring", "ring ./ring"),
         ("ring bad/ring", "-- ./ring"),
         ("ROCSHMEM_SLR_NP=3 -- ./ring", "ROCSHMEM_SLR_NP=2 -- ./ring"),
+        ("BAD=1 --gpus 0 -- ./ring", "-- ./ring"),
+        ("BAD=1 RANKSHIM_GPUS=0 -- ./ring", "-- ./ring"),
     ] {
         let sandbox = Sandbox::new();
         sandbox
