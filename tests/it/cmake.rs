@@ -108,6 +108,32 @@ fn the_module_keeps_arguments_as_text_and_no_property_hides_an_error() {
 }
 
 #[test]
+fn ctests_limit_comes_after_the_timeout_that_applies_however_it_is_spelt() {
+    with_each_cmake(|sandbox, _| {
+        build(
+            &sandbox,
+            "NONE",
+            r#"foreach(time 0 0.0m 500ms .5 8.0 010 2MIN 1h 1d)
+                 rankshim_add_test(NAME t${time} TIMEOUT ${time} COMMAND true)
+               endforeach()
+               set(RANKSHIM_OPTIONS --kill-after 500ms)
+               rankshim_add_test(NAME option TIMEOUT 600 COMMAND true)
+               rankshim_add_test(NAME property COMMAND true)
+               set_tests_properties(option property PROPERTIES TIMEOUT 10)"#,
+        );
+        let listing = sandbox.sh("ctest --test-dir build --show-only=json-v1").json();
+        let limit = |test: &serde_json::Value| {
+            let mut properties = test["properties"].as_array().unwrap().iter();
+            let timeout = properties.find(|property| property["name"] == "TIMEOUT");
+            timeout.map_or(0.0, |timeout| timeout["value"].as_f64().unwrap()) as u32
+        };
+        let limits: Vec<_> = listing["tests"].as_array().unwrap().iter().map(limit).collect();
+        assert_eq!(limits, [0, 0, 31, 31, 38, 40, 150, 3630, 86430, 626, 36]);
+        sandbox.sh("ctest --test-dir build").exits(0);
+    });
+}
+
+#[test]
 fn googletest_cases_are_discovered_and_wrapped_one_by_one() {
     with_each_cmake(|mut sandbox, is_newest| {
         sandbox.write(
