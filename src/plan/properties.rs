@@ -22,6 +22,10 @@ pub struct Properties {
     /// `SKIP_RETURN_CODE 0`; any other is `skip_on_exit`.
     pub skips_on_success: bool,
     pub patterns: Vec<OutputPattern>,
+    /// How many of CTest's tests before this one have its name.
+    pub namesakes: Option<u64>,
+    /// CTest looks for the program on its own PATH. It is given only if the test has another.
+    ctests_path: Option<OsString>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -87,21 +91,27 @@ impl Properties {
             // Such a test may start a server for the others.
             "FIXTURES_SETUP" => defaults.keep_children = Some(true),
             "BINARY_DIR" => options.default_log_root = Some(OsString::from_vec(value).into()),
+            "NAMESAKES" => self.namesakes = Some(text.parse().ok()?),
+            "CTEST_PATH" => self.ctests_path = Some(OsString::from_vec(value)),
             _ => return None,
         }
         Some(())
     }
-}
 
-/// The file that CTest would run for this word, which it looks for before it turns to PATH.
-pub fn program_as_ctest_finds_it(word: &Path, env: &Env) -> Option<OsString> {
-    let (folder, file) = (word.parent()?, word.file_name()?);
-    let chosen = env.text("CMAKE_CONFIG_TYPE");
-    let configurations = chosen.as_deref().map_or(CONFIGURATIONS.into(), |chosen| vec![chosen]);
-    let in_configuration = configurations.into_iter().map(|name| folder.join(name).join(file));
-    let mut places = [folder.join(file)].into_iter().chain(in_configuration);
-    let found = places.find(|place| env.path(place).is_file())?;
-    std::path::absolute(env.path(found)).ok().map(OsString::from)
+    /// The file that CTest would run for this word, which it looks for before it turns to PATH.
+    pub fn program_as_ctest_finds_it(&self, word: &Path, env: &Env) -> Option<OsString> {
+        let (folder, file) = (word.parent()?, word.file_name()?);
+        let chosen = env.text("CMAKE_CONFIG_TYPE");
+        let configurations = chosen.as_deref().map_or(CONFIGURATIONS.into(), |chosen| vec![chosen]);
+        let in_configuration = configurations.into_iter().map(|name| folder.join(name).join(file));
+        let mut places = [folder.join(file)].into_iter().chain(in_configuration);
+        let found = places.find(|place| env.path(place).is_file()).or_else(|| {
+            let mut ctests = env.clone();
+            ctests.set("PATH", self.ctests_path.as_ref()?);
+            ctests.find_program(word)
+        })?;
+        std::path::absolute(env.path(found)).ok().map(OsString::from)
+    }
 }
 
 fn unhex(text: &str) -> Option<Vec<u8>> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use xxhash_rust::xxh64::xxh64;
 
-use super::properties::{Properties, program_as_ctest_finds_it};
+use super::properties::Properties;
 use super::rocshmem::{self, ranks_in_name};
 use crate::base::env::Env;
 use crate::base::error::{Error, Result};
@@ -45,7 +45,7 @@ impl Test {
         let properties = Properties::read(&mut options, &env)?;
         if options.ctest_properties.is_some()
             && let Some(program) = argv.first_mut()
-            && let Some(found) = program_as_ctest_finds_it(program.as_ref(), &env)
+            && let Some(found) = properties.program_as_ctest_finds_it(program.as_ref(), &env)
         {
             *program = found;
         }
@@ -82,6 +82,11 @@ impl Test {
         stated.or_else(|| ranks_in_name(&self.name())).or(is_alone.then_some(1))
     }
 
+    /// Whether a tool is discovering tests with it. One that the CMake module added is a test itself.
+    pub fn is_listing(&self) -> bool {
+        self.command.is_listing() && self.options.ctest_properties.is_none()
+    }
+
     /// Whether rocSHMEM's conventions apply to it.
     pub fn is_rocshmems(&self) -> bool {
         let has_probe = || self.rocshmem_probe().is_some();
@@ -108,10 +113,11 @@ impl Test {
     }
 
     /// For a test that was given no name: a hash of all that makes it another test than one which
-    /// implies the same name. A timeout or a retry count does not.
+    /// implies the same name. A timeout or a retry count does not. A test with a name has one only
+    /// if CTest has given that name to others before it.
     pub fn command_hash(&self) -> Option<u64> {
         if self.is_named {
-            return None;
+            return self.properties.namesakes;
         }
         let need = match self.options.from_flags.need.or(self.options.from_variables.need) {
             Some(StatedNeed::Exactly(gpus)) => format!("{gpus} GPUs"),

@@ -32,11 +32,7 @@ pub enum IfUnfit {
 
 /// Runs the only test of this process, which becomes the command if that merely lists tests.
 pub fn only_test(test: &Test, site: &Site) -> Outcome {
-    if test.command.is_listing() {
-        pass_through(test)
-    } else {
-        self::test(test, site, IfUnfit::Skip)
-    }
+    if test.is_listing() { pass_through(test) } else { self::test(test, site, IfUnfit::Skip) }
 }
 
 pub fn test(test: &Test, site: &Site, if_unfit: IfUnfit) -> Outcome {

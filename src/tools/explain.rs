@@ -82,7 +82,7 @@ impl<'a> Explanation<'a> {
             log: Some(test.claim().log_path().to_string_lossy().into()),
             ..Self::default()
         };
-        if command.is_listing() {
+        if test.is_listing() {
             let reason = Some("a listing run is passed straight through".into());
             shown = Self { action: Action::Run, reason, ..shown };
         } else {

@@ -38,7 +38,11 @@ says(Passed_variables "test $A$B = 12" ENVIRONMENT "A=1\;B=2")
 says(Passed_server "sleep 1000 >/dev/null 2>&1 & echo $! >server" FIXTURES_SETUP server)
 says(Passed_client "kill $(cat server)" FIXTURES_REQUIRED server)
 says(Passed_no_litter "test ! -e rankshim-logs" WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}/tools)
+says(Passed_after_match "echo ready && sleep 1.5" TIMEOUT 1 TIMEOUT_AFTER_MATCH "60\;ready")
+says(Passed_own_path "test $PATH = /nowhere" ENVIRONMENT PATH=/nowhere)
 
+add_test(NAME Failed_listing COMMAND true --list-tests)
+set_tests_properties(Failed_listing PROPERTIES PASS_REGULAR_EXPRESSION cases)
 add_test(NAME Passed_words COMMAND printf "<%s>" "" "a;b" [[${x} "q" \]] --)
 set_tests_properties(Passed_words PROPERTIES PASS_REGULAR_EXPRESSION [[^<><a.b><.{x} "q" \\><-->]])
 add_test(NAME Passed_found_in_folder COMMAND tool WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}/tools)
@@ -62,7 +66,7 @@ fn each_test_keeps_its_verdict_and_its_record_agrees() {
         sandbox.write("below/CMakeLists.txt", "project(q NONE)\nadd_test(Passed_old_form true)");
         project(&sandbox, EVERY_PROPERTY);
         let bare = results(&sandbox.sh("cmake -B bare && ctest --test-dir bare"));
-        assert_eq!(bare.len(), 31, "{bare:#?}");
+        assert_eq!(bare.len(), 34, "{bare:#?}");
         for (name, result) in &bare {
             assert!(name.starts_with(result), "bare, {name} is {result}");
         }
@@ -75,6 +79,21 @@ fn each_test_keeps_its_verdict_and_its_record_agrees() {
             let result = bare[test["name"].as_str().unwrap()].replace("Exception", "crashed");
             assert_eq!(test["verdict"], result.to_lowercase(), "{test}");
         }
+    });
+}
+
+#[test]
+fn tests_that_share_a_name_keep_a_record_each() {
+    with_each_cmake(|sandbox, _| {
+        sandbox.write("below/CMakeLists.txt", "add_test(twin true)");
+        project(&sandbox, "add_test(twin test -e mended)\nadd_subdirectory(below)");
+        let logs = format!("-DRANKSHIM_OPTIONS=--log-dir={}", sandbox.path("logs").display());
+        sandbox.sh(&format!("cmake -B build {WRAP} {logs} && ctest --test-dir build")).exits(8);
+        let report =
+            "ctest --test-dir build --show-only=json-v1 | rankshim --report logs --tests -";
+        sandbox.sh(report).exits(1).prints("2 tests: 1 passed, 1 failed");
+        sandbox.sh("touch build/mended; ctest --test-dir build").exits(0);
+        sandbox.sh(report).exits(0).prints("2 tests: 2 passed");
     });
 }
 
