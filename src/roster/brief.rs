@@ -20,8 +20,12 @@ impl GtestLaunch {
     /// Kinds of file that a watcher keeps in the roster: its rank's events, and its list of cases.
     pub const EVENTS: &str = "events";
     pub const LIST: &str = "list";
+    /// The kind of file that a rank's GoogleTest creates as it begins.
+    pub const STATUS: &str = "status";
     /// A file of flags in the roster that names the cases to run, unless all are to be.
     pub const CHOICE: &str = "choice";
+    /// In its place, for a program that sets its own filter: the number of cases and the one to run.
+    pub const SHARD: &str = "shard";
 }
 
 #[derive(Default)]

@@ -14,7 +14,7 @@ use crate::roster::{End, Life};
 /// In microseconds: how soon after a rank's exit the launcher ends the job, if that is its reason.
 const LAUNCHER_REACTION: u64 = 5_000_000;
 const ON_PURPOSE: &str =
-    "if the test ends its job on purpose, give it the rule watch_ranks = false";
+    "; if the test ends its job on purpose, give it the rule watch_ranks = false";
 
 /// What goes into the record.
 #[derive(Default, Serialize, Deserialize)]
@@ -129,7 +129,9 @@ impl<'a> Ranks<'a> {
             (None, Some(reason)) => format!("{reason}; the launcher ended"),
             (None, None) => "the launcher exited with code 0, but had ended".into(),
         };
-        let reason = format!("{cause} {}; {ON_PURPOSE}", listed(&cut_short));
+        // `--gtest` cannot do without watchers.
+        let advice = if self.test.options.gtest { "" } else { ON_PURPOSE };
+        let reason = format!("{cause} {}{advice}", listed(&cut_short));
         match is_launchers_failure {
             true => (Outcome { reason: Some(reason), ..by_launcher }, first),
             false => (Outcome::failed(reason), first),

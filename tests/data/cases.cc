@@ -54,6 +54,8 @@ TEST(Kinds, DISABLED_Old) { FAIL(); }
 TEST(Moody, FailsOnce) { EXPECT_FALSE(is_odd_one() && is_first_time("failed")); }
 TEST(Moody, CrashesOnce) { if (is_odd_one() && is_first_time("crashed")) abort(); meet(); }
 
+TEST(Spelling, Größe) {}
+
 TEST(Child, Dies) {
   for (const char *style : {"fast", "threadsafe"}) {
     GTEST_FLAG_SET(death_test_style, style);
@@ -74,6 +76,10 @@ struct Shared : testing::Test {
 TEST_F(Shared, First) {}
 TEST_F(Shared, Second) {}
 
+struct Devices : testing::Environment {
+  void SetUp() override { if (has_trouble("no device")) GTEST_SKIP() << "no device at all"; }
+};
+
 struct Sized : testing::TestWithParam<int> {};
 TEST_P(Sized, Fits) { if (GetParam() == 2 && has_trouble("size 2")) abort(); }
 INSTANTIATE_TEST_SUITE_P(Few, Sized, testing::Range(0, 8));
@@ -87,7 +93,8 @@ int main(int argc, char **argv) {
   testing::InitGoogleTest(&argc, argv);
   std::ofstream("starts", std::ios::app) << (rank == 0 ? "x" : "");
   if (has_trouble("start")) abort();
-  if (has_trouble("slow start")) usleep(200000);
+  if (getenv("OWN_FILTER")) GTEST_FLAG_SET(filter, getenv("OWN_FILTER"));
+  testing::AddGlobalTestEnvironment(new Devices);
   auto &listeners = testing::UnitTest::GetInstance()->listeners();
   if (rank > 0) delete listeners.Release(listeners.default_result_printer());
   int result = RUN_ALL_TESTS();

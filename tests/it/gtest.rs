@@ -214,3 +214,33 @@ fn a_record_keeps_the_messages_of_eight_ranks_and_the_log_has_the_rest() {
     assert_eq!(kept.matches("50% & more").count(), 8, "{kept}");
     assert_eq!(suite.sandbox.read("logs/t.log").matches("50% & more").count(), 10);
 }
+
+#[test]
+fn a_rank_whose_events_are_lost_is_not_taken_to_have_passed() {
+    let mut suite = Suite::build(Some("mpich"));
+    suite.launcher = "mpirun.mpich -n 1 ./cases --gtest_filter=*FailsOnOne : -n 1".into();
+    let ran = suite.run("", "--gtest_filter=*FailsOnOne --gtest_stream_result_to=").exits(2);
+    ran.says("rank 1: GoogleTest ran, but its events were not heard");
+}
+
+#[test]
+fn a_global_set_up_may_skip_every_case() {
+    let mut suite = Suite::build(None);
+    let run =
+        |suite: &Suite| suite.run("'TROUBLE=no device'", "--gtest_filter=Shared.*").exits(125);
+    run(&suite).says("no device at all");
+    suite.sandbox.rules("[[rule]]\ntest = 't/*.First'\nskip = 'by rule'");
+    run(&suite);
+    assert_eq!(suite.verdicts(), "Shared.First skipped, Shared.Second skipped");
+}
+
+#[test]
+fn a_program_that_sets_its_own_filter_has_the_cases_after_a_crash_run_one_by_one() {
+    let suite = Suite::build(Some("openmpi"));
+    suite.run("OWN_FILTER=*.Passes:*.Crashes:*.Throws:*AfterAll:*.Größe", "").exits(1);
+    assert_eq!(
+        suite.verdicts(),
+        "Kinds.Crashes crashed, Kinds.Passes passed, Kinds.PassesAfterAll passed, \
+         Kinds.Throws failed, Spelling.Größe passed"
+    );
+}

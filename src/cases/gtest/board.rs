@@ -1,6 +1,6 @@
 //! One launch's cases, as its ranks tell of them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use super::events::{Event, EventFile, Remark};
@@ -25,6 +25,14 @@ pub struct Rank {
     pub has_failed: bool,
 }
 
+impl Rank {
+    /// Whether it ran GoogleTest and ended by itself, but its events did not reach us.
+    pub fn was_not_heard(&self) -> bool {
+        let has_ended = self.life.end.as_ref().is_some_and(|end| !end.by_launcher);
+        has_ended && !self.has_begun && self.life.path(GtestLaunch::STATUS).exists()
+    }
+}
+
 #[derive(Default)]
 pub struct Suite {
     pub name: String,
@@ -46,6 +54,12 @@ pub struct Board {
     next_id: TrialId,
     /// Since when, and after which trial, the ranks may be out of step. No later one is judged.
     pub out_of_step: Option<(Instant, TrialId)>,
+    /// The cases that the launch was told to run, unless it is to run all.
+    pub chosen: Option<HashSet<String>>,
+    /// It began another case, and nothing after that is heard.
+    pub has_ignored_choice: bool,
+    /// Why a global set-up skipped every case.
+    pub skip_of_all: Option<String>,
     /// Ready to be judged.
     pub ended: Vec<Trial>,
     /// Failures outside any case.
@@ -110,6 +124,7 @@ impl Board {
         let rank = &mut self.ranks[at];
         rank.has_begun = true;
         match event {
+            _ if self.has_ignored_choice => {}
             Event::RoundStart => (rank.round, rank.has_finished) = (rank.round + 1, false),
             Event::SuiteStart(name) => {
                 rank.suite = Some(Suite { name, ..Suite::default() });
@@ -121,6 +136,10 @@ impl Board {
             Event::SuiteEnd { passed } => self.end_suite(at, passed),
             Event::RoundEnd { passed } => {
                 rank.has_failed |= !passed;
+                if passed && self.next_id == 0 {
+                    let reason = rank.stray_remark.as_ref().map(Remark::to_string);
+                    self.skip_of_all = self.skip_of_all.take().or(reason);
+                }
                 self.settle_stray_remark(at, passed);
             }
             Event::ProgramEnd => rank.has_finished = true,
@@ -130,6 +149,10 @@ impl Board {
     fn start_case(&mut self, at: usize, case: &str) {
         let rank = &self.ranks[at];
         let name = format!("{}.{case}", rank.suite.as_ref().map_or("", |suite| &suite.name));
+        if self.chosen.as_ref().is_some_and(|chosen| !chosen.contains(&name)) {
+            self.has_ignored_choice = true;
+            return;
+        }
         let id = *self.ids.entry((rank.round, name.clone())).or_insert(self.next_id);
         self.next_id = self.next_id.max(id + 1);
         let mut part = Part::default();

@@ -27,7 +27,8 @@ enum Cut {
     LeftBehind(TrialId),
     /// The cause is a failure that is known already.
     Stuck,
-    OutOfStep,
+    /// The ranks are out of step, or run cases that they were not asked for.
+    PastUse,
 }
 
 /// The time that the slowest rank spends in one case, or between two.
@@ -59,7 +60,7 @@ pub fn follow(
     while !watchdog.is_over() {
         watchdog.wait(Some(Instant::now() + pause));
         // Ranks that race on out of step must not keep us from cutting them short.
-        if follower.catch_up(roster) && !follower.is_out_of_step() {
+        if follower.catch_up(roster) && !follower.is_past_use() {
             pause = Duration::ZERO;
         } else {
             pause = (pause * 3 / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
@@ -93,9 +94,10 @@ impl Follower<'_, '_> {
         has_news
     }
 
-    fn is_out_of_step(&self) -> bool {
+    fn is_past_use(&self) -> bool {
         let is_due = |(since, _): (Instant, _)| since.elapsed() >= OUT_OF_STEP_GRACE;
-        self.board.out_of_step.is_some_and(is_due) && self.board.has_gone_on_out_of_step()
+        self.board.has_ignored_choice
+            || (self.board.out_of_step.is_some_and(is_due) && self.board.has_gone_on_out_of_step())
     }
 
     fn cut(&mut self) -> Option<Cut> {
@@ -108,8 +110,8 @@ impl Follower<'_, '_> {
         let is_past =
             |at: Option<Instant>, grace| at.is_some_and(|at| at.max(since).elapsed() >= grace);
         let others_live = ranks.iter().any(|rank| rank.life.end.is_none());
-        if self.is_out_of_step() {
-            return Some(Cut::OutOfStep);
+        if self.is_past_use() {
+            return Some(Cut::PastUse);
         }
         if others_live && is_past(self.lost_rank_at, FAILURE_GRACE) {
             return Some(Cut::Stuck);
@@ -129,7 +131,7 @@ impl Follower<'_, '_> {
     /// Blames whoever is to blame, and gives the order that ends the launch.
     fn note(&mut self, cut: Cut) -> Order {
         let (id, outcome) = match cut {
-            Cut::OutOfStep => {
+            Cut::PastUse => {
                 let cancellation = Cancellation::by(libc::SIGTERM);
                 return Order::Cancel(Cancellation { is_planned: true, ..cancellation });
             }

@@ -163,6 +163,11 @@ impl<'a> Ledger<'a> {
         });
     }
 
+    pub fn skip(&mut self, names: &[String], reason: &str) {
+        let skipped = Outcome::skipped(self.test, reason);
+        names.iter().for_each(|name| self.conclude_unrun(name, &skipped));
+    }
+
     pub fn run_alone(&mut self, name: &str) {
         self.unsettled.entry(name.into()).or_default().must_run_alone = true;
     }

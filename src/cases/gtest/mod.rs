@@ -11,12 +11,13 @@ mod ledger;
 mod listing;
 mod trial;
 
-use std::fs;
+use std::{fs, io, mem};
 
 use aftermath::Aftermath;
 use board::Board;
 use ledger::Ledger;
 use listing::Listing;
+use trial::Trial;
 
 use crate::base::text;
 use crate::command::{Launcher, gtest};
@@ -29,9 +30,12 @@ use crate::supervise::Report;
 use crate::verdict::{Judge, Outcome};
 
 const MOST_BARREN_LAUNCHES: u32 = 6;
+const NOT_HEARD: &str = "its events were not heard: it must not stream them elsewhere, and in a \
+    container or on another host it must share its loopback and the log folder with rankshim's watcher";
 
 pub(crate) fn run(test: &Test, site: &Site) -> Outcome {
-    if test.command.is_listing() {
+    // `WILL_FAIL` speaks of the whole program, and not of any case.
+    if test.command.is_listing() || test.properties.will_fail {
         return run::only_test(test, site);
     }
     run::carry_out(test, site, IfUnfit::Skip, launch_until_settled)
@@ -59,8 +63,7 @@ fn launch_until_settled(run: &mut Run, stage: Stage, mut plan: Plan) -> Result<O
     let xfail = plan.xfail.take();
     (plan.settings.timeout, plan.settings.retries) = (None, None);
 
-    let mut session =
-        Session { test, stage, plan, ledger, listing: None, launches: 0, runs: 0, barren: 0 };
+    let mut session = Session { test, stage, plan, ledger, listing: None, past: Past::default() };
     let stopped_by = session.launch_all(lists_first).err();
     Ok(session.conclude(stopped_by, xfail))
 }
@@ -72,11 +75,22 @@ struct Session<'a> {
     ledger: Ledger<'a>,
     /// Less the cases that have their verdict.
     listing: Option<Listing>,
+    past: Past,
+}
+
+/// What the launches so far have shown.
+#[derive(Default)]
+struct Past {
     launches: u32,
     /// The launches that were not for a list.
     runs: u32,
     /// How many of those in a row have told of no case.
     barren: u32,
+    has_lost_events: bool,
+    /// The program overrules the filter that it is given, so a case can be chosen only as a shard.
+    has_own_filter: bool,
+    /// Why a global set-up skipped every case.
+    skip_of_all: Option<String>,
 }
 
 impl<'a> Session<'a> {
@@ -84,7 +98,8 @@ impl<'a> Session<'a> {
         let command = &self.test.command;
         let fails_fast = gtest::is_on("fail_fast", &command.argv, &command.env);
         let is_whole = !lists_first && self.run_cases(None)?;
-        let may_be_empty_shard = self.ledger.progress() == 0 && listing::shard(command).is_some();
+        let has_told_nothing = self.ledger.progress() == 0 && self.past.skip_of_all.is_none();
+        let may_be_empty_shard = has_told_nothing && listing::shard(command).is_some();
         if !is_whole || may_be_empty_shard {
             self.list_cases()?;
         }
@@ -94,7 +109,10 @@ impl<'a> Session<'a> {
                 self.ledger.sift(cases);
                 cases
             });
-            let choice = self.ledger.next_choice(listed);
+            let mut choice = self.ledger.next_choice(listed);
+            if self.past.has_own_filter {
+                choice.truncate(1);
+            }
             if choice.is_empty() {
                 break;
             }
@@ -106,14 +124,10 @@ impl<'a> Session<'a> {
     /// Launches the `choice` of cases, or all, and says whether the launch got through them.
     /// It is an error if it got nowhere, so that there is an end to the launches.
     fn run_cases(&mut self, choice: Option<&[String]>) -> Result<bool, Outcome> {
-        self.runs += 1;
-        let watching = self.watch(GtestLaunch::Runs(self.runs))?;
+        self.past.runs += 1;
+        let watching = self.watch(GtestLaunch::Runs(self.past.runs))?;
         if let Some(names) = choice {
-            // A filter cannot escape its own separators.
-            let patterns = names.iter().map(|name| name.replace(['-', ':'], "?"));
-            let flags = format!("--gtest_filter={}\n", text::join(patterns, ":"));
-            fs::write(watching.roster.path().join(GtestLaunch::CHOICE), flags)
-                .map_err(run::cannot_supervise)?;
+            self.tell_choice(names, &watching).map_err(run::cannot_supervise)?;
         }
         self.ledger.solo = choice.filter(|names| names.len() == 1).map(|names| names[0].clone());
         let before = self.ledger.progress();
@@ -121,17 +135,28 @@ impl<'a> Session<'a> {
         let has_launcher = self.test.command.launcher.is_external();
         let size = if has_launcher { self.test.command.ranks } else { Some(1) };
         let mut board = Board::new(size, has_launcher);
+        board.chosen = choice.map(|names| names.iter().cloned().collect());
         let judge = Judge { test: self.test, plan: &self.plan, attempt: 1 };
         let mut watchdog = self.stage.launch(judge, self.ledger.run, Some(&watching))?;
         let was_cut = follow::follow(&mut watchdog, &watching.roster, &mut board, &mut self.ledger);
         let (outcome, post_mortem) = self.wait_for_end(watchdog)?;
 
+        if self.is_to_be_repeated(&mut board, &outcome)? {
+            let failed = board.open.into_values().filter(Trial::has_failed);
+            failed.for_each(|trial| self.ledger.take(trial));
+            return Ok(false);
+        }
+        if let Some(reason) = board.skip_of_all.take().filter(|_| !board.has_heard_of_a_case()) {
+            self.ledger.skip(choice.unwrap_or_default(), &reason);
+            self.past.skip_of_all = Some(reason);
+        }
         // Watchers that the launcher kills may take the last events with them.
         let ends = || board.ranks.iter().map(|rank| &rank.life.end);
         let were_killed = !was_cut && ends().len() > 0 && ends().all(Option::is_none);
-        self.barren = if board.has_heard_of_a_case() { 0 } else { self.barren + 1 };
+        let barren = if board.has_heard_of_a_case() { 0 } else { self.past.barren + 1 };
+        self.past.barren = barren;
         let is_silent = !board.ranks.iter().any(|rank| rank.has_begun);
-        if (is_silent && !were_killed) || (were_killed && self.barren > MOST_BARREN_LAUNCHES) {
+        if (is_silent && !were_killed) || (were_killed && barren > MOST_BARREN_LAUNCHES) {
             return Err(board.troubles.pop().unwrap_or_else(|| unheard(outcome)));
         }
         self.ledger.post_mortem = post_mortem;
@@ -145,6 +170,35 @@ impl<'a> Session<'a> {
         }
     }
 
+    fn tell_choice(&self, names: &[String], watching: &Watching) -> io::Result<()> {
+        let listing = self.listing.as_ref().filter(|_| self.past.has_own_filter);
+        if let Some(shard) = listing.and_then(|listing| listing.shard_of_one(&names[0])) {
+            return fs::write(watching.roster.path().join(GtestLaunch::SHARD), shard);
+        }
+        // A filter cannot escape its own separators.
+        let patterns = names.iter().map(|name| name.replace(['-', ':'], "?"));
+        let flags = format!("--gtest_filter={}\n", text::join(patterns, ":"));
+        fs::write(watching.roster.path().join(GtestLaunch::CHOICE), flags)
+    }
+
+    /// Whether the launch went wrong in a way that another may not. Each way gets one more try.
+    fn is_to_be_repeated(&mut self, board: &mut Board, outcome: &Outcome) -> Result<bool, Outcome> {
+        if board.has_ignored_choice {
+            return match mem::replace(&mut self.past.has_own_filter, true) {
+                false => Ok(true),
+                true => Err(Outcome::error(
+                    "the program ran cases that it was not asked for, whether by filter or by shard",
+                )),
+            };
+        }
+        let Some(rank) = board.ranks.iter().find(|rank| rank.was_not_heard()) else {
+            return Ok(false);
+        };
+        let trouble = format!("{}GoogleTest ran, but {NOT_HEARD}", board.label(rank));
+        board.troubles.insert(0, Outcome::error(trouble));
+        Ok(outcome.verdict.is_pass() && !mem::replace(&mut self.past.has_lost_events, true))
+    }
+
     fn list_cases(&mut self) -> Result<(), Outcome> {
         let watching = self.watch(GtestLaunch::Lists)?;
         let mut plan = Plan::default();
@@ -154,7 +208,9 @@ impl<'a> Session<'a> {
         let (outcome, _) = self.wait_for_end(watchdog)?;
         let listing = Listing::read(&watching.roster.lives(), &self.test.command);
         self.listing = Some(listing.ok_or_else(|| match outcome.verdict.is_pass() {
-            true => Outcome::error("the program wrote no list under --gtest_list_tests"),
+            true => Outcome::error(
+                "the program wrote no list under --gtest_list_tests; does it overrule --gtest_output?",
+            ),
             false => outcome.with_remark("that was under --gtest_list_tests"),
         })?);
         Ok(())
@@ -162,8 +218,8 @@ impl<'a> Session<'a> {
 
     fn watch(&mut self, launch: GtestLaunch) -> Result<Watching, Outcome> {
         self.stage.signals.check().map_err(Outcome::cancelled)?;
-        self.launches += 1;
-        if self.launches == 1 {
+        self.past.launches += 1;
+        if self.past.launches == 1 {
             self.ledger.run.begin_attempt(self.test, &self.plan);
         } else {
             self.ledger.run.continue_log();
@@ -193,14 +249,16 @@ impl<'a> Session<'a> {
             let unrun = Outcome::error("it was not run to its end, since the run had to stop");
             ledger.abandon(listed, if stop.verdict == Verdict::Cancelled { stop } else { &unrun });
         }
-        ledger.show_summary(self.launches);
+        ledger.show_summary(self.past.launches);
         let (all, failed) = (ledger.count(|_| true), ledger.count(Verdict::is_failure));
-        let of_cases = ledger.outcome().unwrap_or_else(|| match self.listing {
-            Some(Listing { has_cases: true, .. }) => {
-                Outcome::skipped(test, "this shard has no case")
-            }
-            _ => Outcome::failed("no case was run; does the filter match any?"),
-        });
+        let of_cases =
+            ledger.outcome().unwrap_or_else(|| match (self.past.skip_of_all, self.listing) {
+                (Some(reason), _) => Outcome::skipped(test, reason),
+                (_, Some(Listing { total: 1.., .. })) => {
+                    Outcome::skipped(test, "this shard has no case")
+                }
+                _ => Outcome::failed("no case was run; does the filter match any?"),
+            });
         let mut troubles =
             ledger.troubles.drain(..).chain(ledger.unexplained.take()).chain(stopped_by);
         // A signal would read as a crash of the run, though its cases have their verdicts.
@@ -227,10 +285,7 @@ impl<'a> Session<'a> {
 /// The outcome of a launch of which no rank sent an event.
 fn unheard(outcome: Outcome) -> Outcome {
     match outcome.verdict.is_pass() {
-        true => Outcome::error(
-            "no rank ran GoogleTest's cases, or none could report: a rank in a container or on \
-             another host must share its loopback and the log folder with rankshim's watcher",
-        ),
+        true => Outcome::error(format_args!("no rank ran GoogleTest's cases, or {NOT_HEARD}")),
         false => outcome,
     }
 }

@@ -1,7 +1,7 @@
 //! What a rank's GoogleTest is told beyond its own command line. The last of a flag wins.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
@@ -29,6 +29,11 @@ pub fn prepare(
     if choice.exists() {
         leave_sharding_to_rankshim();
         flags.push(flag("--gtest_flagfile=", choice.as_ref()));
+    }
+    if let Ok(shard) = fs::read_to_string(brief.folder.join(GtestLaunch::SHARD)) {
+        for (name, value) in gtest::SHARDING.iter().zip(shard.split(' ')) {
+            sys::set_variable(name.as_ref(), value.as_ref());
+        }
     }
     let rank = entry.place.rank.filter(|rank| *rank > 0).map(|rank| format!(".rank{rank}"));
     let mark: String =

@@ -2,21 +2,27 @@
 //!
 //! The rank's children connect too, as death tests and programs that run themselves again do.
 //! So only one connection is heard at a time, and only if it is of this user.
+//!
+//! A short program may be over before we can ask whose its connection was. But between connecting
+//! and its first event, GoogleTest creates the file that `STATUS_FILE` names, which no other user
+//! can do. So a connection that closed before that file appeared was not the rank's, and once it has
+//! appeared, one connection was.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 
-use super::gtest_gate::Gate;
-use super::peer::is_this_users;
+use super::peer::Peer;
+use crate::base::env::Env;
 use crate::base::sys;
 use crate::process;
 use crate::roster::{Entry, GtestLaunch};
 
+const STATUS_FILE: &str = "GTEST_SHARD_STATUS_FILE";
 /// More than a process can have sent before we look at its connection.
 const MOST_HELD: usize = 16 << 20;
 /// How long the last events may take, while a child of the rank keeps the connection open.
@@ -26,8 +32,10 @@ pub struct GtestPort {
     listener: TcpListener,
     callers: Vec<Caller>,
     events: PathBuf,
-    /// `None` where the roster's file system has no FIFOs.
-    gate: Option<Gate>,
+    status_file: PathBuf,
+    has_heard_any: bool,
+    /// What was sent by callers that were gone when we asked, and may have been the rank.
+    unowned: Vec<Vec<u8>>,
 }
 
 struct Caller {
@@ -40,8 +48,9 @@ struct Caller {
 #[derive(Clone, Copy, PartialEq)]
 enum Standing {
     /// It has sent no event yet. A death test's child never does.
-    Silent,
+    Ours,
     Heard,
+    Unowned,
     Ignored,
 }
 
@@ -52,29 +61,35 @@ impl GtestPort {
         listener.set_nonblocking(true)?;
         let address = listener.local_addr()?.to_string();
         sys::set_variable("GTEST_STREAM_RESULT_TO".as_ref(), address.as_ref());
-        let events = entry.path(GtestLaunch::EVENTS);
-        Ok(Self { listener, callers: vec![], events, gate: Gate::new(entry).ok() })
+        // A runner that names a file of its own expects GoogleTest to create it.
+        let _ = Env::default().get(STATUS_FILE).map(File::create);
+        let [events, status_file] =
+            [GtestLaunch::EVENTS, GtestLaunch::STATUS].map(|kind| entry.path(kind));
+        sys::set_variable(STATUS_FILE.as_ref(), status_file.as_ref());
+        let (callers, unowned) = (Vec::new(), Vec::new());
+        Ok(Self { listener, callers, events, status_file, has_heard_any: false, unowned })
     }
 
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
         let callers = self.callers.iter().map(|caller| PollFd::new(&caller.socket, PollFlags::IN));
-        let gate = self.gate.iter().map(|gate| PollFd::new(gate, PollFlags::IN));
-        callers.chain(gate).chain([PollFd::new(&self.listener, PollFlags::IN)])
+        callers.chain([PollFd::new(&self.listener, PollFlags::IN)])
     }
 
     pub fn serve(&mut self) {
         // In this order, so that a program which follows another does not find it still there.
         self.read_callers();
         while let Ok((socket, _)) = self.listener.accept() {
-            // Another user is hung up on, or idle connections could use up our descriptors.
-            if is_this_users(&socket) && socket.set_nonblocking(true).is_ok() {
-                let standing = if self.is_taken() { Standing::Ignored } else { Standing::Silent };
+            let standing = match Peer::of(&socket) {
+                Peer::ThisUser if self.is_taken() => Standing::Ignored,
+                Peer::ThisUser => Standing::Ours,
+                Peer::Gone if self.status_file.exists() => Standing::Unowned,
+                // Hung up on, or idle connections could use up our descriptors.
+                Peer::Gone | Peer::Stranger => continue,
+            };
+            if socket.set_nonblocking(true).is_ok() {
                 self.callers.push(Caller { socket, standing, held: Vec::new(), has_left: false });
             }
             self.read_callers();
-        }
-        if let Some(gate) = &mut self.gate {
-            gate.set(!self.callers.is_empty());
         }
     }
 
@@ -86,6 +101,10 @@ impl GtestPort {
             process::poll(&mut self.interests().collect::<Vec<_>>(), Some(give_up));
             self.serve();
         }
+        // The rank has made one connection, so if there was only one, it is the rank's.
+        if let ([events], false) = (&self.unowned[..], self.has_heard_any) {
+            append(&self.events, events);
+        }
     }
 
     fn is_taken(&self) -> bool {
@@ -96,15 +115,20 @@ impl GtestPort {
         let mut is_taken = self.is_taken();
         for caller in &mut self.callers {
             caller.read();
-            if caller.standing == Standing::Silent && has_event(&caller.held) {
+            if caller.standing == Standing::Ours && has_event(&caller.held) {
                 caller.standing = if is_taken { Standing::Ignored } else { Standing::Heard };
-                is_taken = true;
+                (is_taken, self.has_heard_any) = (true, true);
             }
             match caller.standing {
                 Standing::Heard => append(&self.events, &std::mem::take(&mut caller.held)),
+                Standing::Unowned if caller.has_left && has_event(&caller.held) => {
+                    self.unowned.push(std::mem::take(&mut caller.held));
+                    // Two are as doubtful as any number.
+                    self.unowned.truncate(2);
+                }
                 Standing::Ignored => caller.held.clear(),
                 _ if caller.held.len() >= MOST_HELD => caller.standing = Standing::Ignored,
-                Standing::Silent => {}
+                _ => {}
             }
         }
         self.callers.retain(|caller| !caller.has_left);
@@ -125,7 +149,7 @@ fn has_event(text: &[u8]) -> bool {
 }
 
 /// The file is closed each time, since only that makes NFS show the events to other hosts.
-fn append(file: &PathBuf, events: &[u8]) {
+fn append(file: &Path, events: &[u8]) {
     if !events.is_empty() {
         let file = File::options().create(true).append(true).open(file);
         let _ = file.and_then(|mut file| file.write_all(events));

@@ -6,7 +6,6 @@ mod crash;
 mod early_end;
 mod frames;
 mod gtest_flags;
-mod gtest_gate;
 mod gtest_port;
 mod peer;
 mod relay;

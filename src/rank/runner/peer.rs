@@ -4,6 +4,7 @@ use std::fs;
 use std::net::{Ipv4Addr, TcpStream};
 
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
+use rustix::process::geteuid;
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const REQUEST_LENGTH: u32 = 72;
@@ -18,14 +19,26 @@ struct Owner {
     inode: u32,
 }
 
-/// False also if the other end has been closed already.
-pub fn is_this_users(socket: &TcpStream) -> bool {
-    let (Ok(theirs), Ok(ours)) = (socket.peer_addr(), socket.local_addr()) else { return false };
-    let ports = (theirs.port(), ours.port());
-    theirs.ip() == Ipv4Addr::LOCALHOST
-        && ask_kernel(ports).or_else(|| find_in_table(ports)).is_some_and(|owner| {
-            owner.inode != 0 && owner.user == rustix::process::geteuid().as_raw()
-        })
+#[derive(Clone, Copy, PartialEq)]
+pub enum Peer {
+    ThisUser,
+    Stranger,
+    /// It has closed its end, and the kernel no longer knows whose that was.
+    Gone,
+}
+
+impl Peer {
+    pub fn of(socket: &TcpStream) -> Self {
+        let ports = match (socket.peer_addr(), socket.local_addr()) {
+            (Ok(theirs), Ok(ours)) if theirs.ip() == ours.ip() => (theirs.port(), ours.port()),
+            _ => return Self::Stranger,
+        };
+        match ask_kernel(ports).or_else(|| find_in_table(ports)) {
+            None | Some(Owner { inode: 0, .. }) => Self::Gone,
+            Some(Owner { user, .. }) if user == geteuid().as_raw() => Self::ThisUser,
+            Some(_) => Self::Stranger,
+        }
+    }
 }
 
 fn ask_kernel((theirs, ours): (u16, u16)) -> Option<Owner> {

@@ -87,7 +87,7 @@ fn junk_on_the_googletest_port_changes_no_verdict() {
     for user in [0, 65534] {
         let script = format!(
             "setpriv --reuid {user} bash -c '{junk}; echo; exec sleep 1000' | {{ read connected
-             TROUBLE='slow start' ./cases --gtest_filter=*.Passes:*FailsOnAll; echo $? > status; }} &
+             ./cases --gtest_filter=*.Passes:*FailsOnAll; echo $? > status; }} &
              until test -s status; do sleep 0.05; done; exit $(cat status)"
         );
         sandbox.script("visited", &script);
@@ -107,25 +107,27 @@ fn another_users_events_are_not_heard_however_late_the_watcher_looks() {
             visit="exec 3<> {PORT}; printf '$events' >&3"
             setpriv --reuid 65534 bash -c "$visit; sleep 0.2"
             kill -STOP $PPID; (sleep 0.5; kill -CONT $PPID) &
-            setpriv --reuid 65534 bash -c "$visit"
-            exec "$@""#
+            test -e visited_once || setpriv --reuid 65534 bash -c "$visit"
+            touch visited_once; exec "$@""#
         ),
     );
     for start in ["", "./no_netlink"] {
-        let run = |line| sandbox.sh(&format!("{start} rankshim --gtest t ./visited {line}"));
-        run("./cases --gtest_filter=*.Passes").exits(0).says("1 case: 1 passed, from 1 launch");
+        let run = |line| {
+            sandbox.sh(&format!("rm -f visited_once; {start} rankshim --gtest t ./visited {line}"))
+        };
+        run("./cases --gtest_filter=*.Passes").exits(0).says("1 case: 1 passed, from 3 launches");
         run("true").says("no rank ran GoogleTest's cases").never_shows("passed");
     }
 }
 
 #[test]
-fn a_program_with_a_stream_or_status_file_of_its_own_is_not_held_up() {
+fn a_program_with_a_stream_or_status_file_of_its_own_runs_as_it_does_bare() {
     let sandbox = with_cases();
     let line = "--gtest t ./cases --gtest_filter=*.Passes";
     sandbox.run(&format!("GTEST_SHARD_STATUS_FILE=status {line}")).exits(0);
     assert!(sandbox.has("status"));
     let ran = sandbox.run(&format!("{line} --gtest_stream_result_to="));
-    ran.prints("[       OK ] Kinds.Passes").says("no rank ran GoogleTest's cases");
+    ran.prints("[       OK ] Kinds.Passes").says("GoogleTest ran, but its events were not heard");
 }
 
 #[test]
