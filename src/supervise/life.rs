@@ -11,6 +11,7 @@ use super::output::Tee;
 use super::{phase, post_mortem};
 use crate::base::sys;
 use crate::process::{Front, Tree};
+use crate::record::Verdict;
 use crate::roster::Roster;
 use crate::verdict::{Ending, Judge, Ruling};
 
@@ -81,6 +82,8 @@ impl Launch<'_> {
         } else if let Some(lines) = outcome.closing_lines(test, log)
             // There the cases have the last word.
             && !test.options.gtest
+            // Warm ranks are cancelled after any failure, which is no news.
+            && !(self.log_heading.is_none() && outcome.verdict == Verdict::Cancelled)
         {
             tee.show_line(lines);
         }
