@@ -93,7 +93,11 @@ class Dispatcher:
                 if not setup.passed:
                     return [setup, own_teardown]
             self._service.begin(list(self._tests_from(item, following)), self._setup.make())
-        decision = self._service.next_decision()
+        try:
+            decision = self._service.next_decision()
+        except KeyboardInterrupt:
+            hint = "a timeout, as from RANKSHIM_TIMEOUT=60, shows where each rank hangs"
+            raise KeyboardInterrupt(f"in {item.nodeid}; {hint}") from None
         self._decided[decision["case"]] = item
         if decision["evidence"]["could_not_launch"]:
             # With no ranks to ask, the conditions count as this process sees them.
@@ -159,8 +163,13 @@ class Dispatcher:
             place=item.stash[PLACE],
             ranks=self._specs[item].get("ranks"),
             shared_depth=sum(ours is theirs for ours, theirs in pairs),
+            following=_address(following) if following and PLACE in following.stash else None,
             if_absent=item.reason if isinstance(item, StandIn) else None,
         )
+
+
+def _address(item: pytest.Item) -> tuple[str, list[str]]:
+    return str(item.path), item.stash[PLACE]
 
 
 def _rehearse(

@@ -73,6 +73,13 @@ def accept_options(parser: pytest.Parser, args: list[str]) -> None:
         parser.addoption(option, action="store_true")
 
 
+def accept_ini_keys(parser: pytest.Parser) -> None:
+    """pytest-isolate-mpi's, which say how to launch."""
+    parser.addini("mpi_executable", "the launcher, unless rankshim's own setting names one")
+    parser.addini("mpi_command_line_args", "options for that launcher", type="args")
+    parser.addini("mpi_option_for_processes", "ignored: rankshim passes -n")
+
+
 def pytest_configure(config: pytest.Config) -> None:
     for marker in (
         "parallel(nprocs=3): run on that many ranks, or on each count of a list",

@@ -128,6 +128,8 @@ class RankSetup(TypedDict):
     """The source files of the plugins that hear of each test in pytest's own process."""
     seed: int
     """For Hypothesis."""
+    log_file: str
+    """pytest's, which the ranks add to."""
     collected: dict[str, list[list[str]]] | None
     """By file, the place of each test with a `ranks` mark that pytest's own process collected, if
     it collected at all."""
@@ -143,6 +145,8 @@ class RankOrder(TypedDict):
     ranks: int | None
     shared_depth: int
     """How many of the test's collectors are to keep their fixtures for the next test."""
+    following: tuple[str, list[str]] | None
+    """The path and place of the next test."""
     if_absent: str | None
     """The reason to skip, for a test that may not exist."""
 
@@ -169,6 +173,7 @@ class Listing(TypedDict):
     """The `data` of a rank's report on a collection. Only rank 0 describes its tests."""
 
     ids: list[str]
+    """File and place of each test, since a conftest.py may put the rank into node ids."""
     reports: list[dict[str, object]]
     """Of the collectors that failed or were skipped."""
     collectors: list[ListedNode]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -9,6 +10,8 @@ import pytest
 
 PLACE = pytest.StashKey[list[str]]()
 """With the path, this names a test even where a plugin has changed its node id."""
+ADDRESS = re.compile(" at 0x[0-9a-f]+")
+"""With `ids=str` a name may hold an object's, which differs from process to process."""
 
 
 def assign(collected: Iterable[pytest.Item]) -> None:
@@ -32,7 +35,13 @@ def _file_and_names(item: pytest.Item) -> tuple[object, list[str]]:
     *collectors, name = (node.name for node in chain[at + 1 :])
     # A stand-in for a method has its class in its name.
     names = [name] if isinstance(item, pytest.Function) else name.split("::")
+    if " at 0x" in name:
+        names = [ADDRESS.sub("", each) for each in names]
     return chain[at], collectors + names
+
+
+def full_name(nodeid: str, place: list[str]) -> str:
+    return "::".join([nodeid.partition("::")[0], *place])
 
 
 def function_at(place: list[str]) -> tuple[str, ...]:

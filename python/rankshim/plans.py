@@ -36,10 +36,11 @@ def apply(config: pytest.Config, items: list[pytest.Item], collected: list[pytes
     if not elsewhere:
         service.stop()
         return
-    from rankshim import places
+    from rankshim import places, snapshots
     from rankshim.dispatch import Dispatcher
     from rankshim.rank_setup import SetupMaker
 
+    snapshots.keep_unused(config)
     places.assign(dict.fromkeys([*collected, *items]))
     config.pluginmanager.register(Dispatcher(service, elsewhere, SetupMaker(config, collected)))
 

@@ -39,7 +39,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     )
     parser.addini("rankshim_ranks", "as --rankshim-ranks")
     parser.addini("rankshim_rules", "as --rankshim-rules, relative to this file")
-    parser.addini("rankshim_launcher", "as --rankshim-launcher", default="mpiexec")
+    parser.addini("rankshim_launcher", "as --rankshim-launcher")
     parser.addini(
         "rankshim_start_timeout", "for ranks to start and import a test's file", default="120s"
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import functools
 import os
 import random
@@ -22,7 +23,6 @@ REPORT_HOOKS = (
     "pytest_runtest_logstart",
     "pytest_runtest_logreport",
     "pytest_runtest_logfinish",
-    "pytest_terminal_summary",
 )
 
 
@@ -49,6 +49,7 @@ class SetupMaker:
             temp_folder=_temp_folder(config),
             reporters=sorted({source_of(each) for hook in hooks for each in hook.get_hookimpls()}),
             seed=random.SystemRandom().getrandbits(32),
+            log_file=_share_log_file(config),
             collected=None if self._collected is None else _places(self._collected),
             selection="tests" if by_test else "functions" if any(node_ids) else "files",
         )
@@ -82,6 +83,15 @@ def _temp_folder(config: pytest.Config) -> str:
     folder = tempfile.TemporaryDirectory(prefix="rankshim.", ignore_cleanup_errors=True)
     config.add_cleanup(folder.cleanup)
     return folder.name
+
+
+def _share_log_file(config: pytest.Config) -> str:
+    """Gives its path. What this process writes from now on goes after the ranks' lines."""
+    logging = config.pluginmanager.get_plugin("logging-plugin")
+    if logging is None:
+        return os.devnull
+    fcntl.fcntl(logging.log_file_handler.stream, fcntl.F_SETFL, os.O_APPEND)
+    return str(logging.log_file_handler.baseFilename)
 
 
 def _places(collected: list[pytest.Item]) -> dict[str, list[list[str]]]:

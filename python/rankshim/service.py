@@ -27,6 +27,9 @@ from rankshim.messages import (
     as_bytes,
     as_text,
 )
+from rankshim.roles import SUITE_RANKS
+
+DEFAULT_LAUNCHER = "mpiexec"
 
 
 def start(
@@ -49,12 +52,15 @@ def _session(config: pytest.Config) -> Session:
     if not rules and (rules := config.getini("rankshim_rules")) and config.inipath:
         rules = config.inipath.parent / rules
     launcher = shlex.split(option.rankshim_launcher or config.getini("rankshim_launcher"))
+    if not launcher and SUITE_RANKS in config.stash:
+        program = config.getini("mpi_executable") or DEFAULT_LAUNCHER
+        launcher = [program, *(config.getini("mpi_command_line_args") or [])]
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     return Session(
         start=as_bytes(config.invocation_params.dir),
         root=as_bytes(config.rootpath),
         rules=as_bytes(rules) if rules else None,
-        launcher=[as_bytes(word) for word in launcher],
+        launcher=[as_bytes(word) for word in launcher or [DEFAULT_LAUNCHER]],
         python=[as_bytes(word) for word in (sys.executable, *flags)],
         start_timeout=str(config.getini("rankshim_start_timeout")),
         echo=getattr(option, "capture", "no") == "no",

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from rankshim import foreign_marks, plans, reports
+from rankshim import foreign_marks, plans, reports, snapshots
 from rankshim.dispatch import Dispatcher
 from rankshim.fixtures import SharedFolder, folder_of_rank_zero
 from rankshim.messages import Decision, Listing, Spec
@@ -37,6 +37,7 @@ def begin(config: pytest.Config, parser: pytest.Parser, args: list[str], given: 
     for name in foreign_marks.REPLACED_PLUGINS:
         plugins.set_blocked(name)
     plugins.register(foreign_marks)
+    foreign_marks.accept_ini_keys(parser)
     config.stash[SUITE_RANKS] = int(given)
     if is_rank(config):
         return
@@ -64,7 +65,7 @@ def _keep_the_suite_out(config: pytest.Config, parser: pytest.Parser, args: list
 class Collection:
     _exit_code: int | None = None
 
-    @pytest.hookimpl(tryfirst=True)
+    @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if self._exit_code is not None and exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = self._exit_code
@@ -74,6 +75,7 @@ class Collection:
         config = session.config
         if config.pluginmanager.has_plugin("dsession"):
             return None  # Each xdist worker has ranks of its own.
+        snapshots.keep_unused(config)
         service, setup = Service(config), SetupMaker(config, None)
         spec = Spec(
             name=CASE_NAME, ranks=config.stash[SUITE_RANKS], fresh=config.option.rankshim_fresh
@@ -144,7 +146,8 @@ def _errors(config: pytest.Config, listings: list[Listing]) -> list[pytest.Colle
     if difference := _difference(listings):
         # No test may run that some rank lacks.
         everywhere = set.intersection(*(set(listing["ids"]) for listing in listings))
-        listings[0]["tests"] = [test for test in listings[0]["tests"] if test["id"] in everywhere]
+        named = zip(listings[0]["tests"], listings[0]["ids"], strict=True)
+        listings[0]["tests"] = [test for test, name in named if name in everywhere]
         errors.append(pytest.CollectReport(CASE_NAME, "failed", difference, []))
     return errors
 

@@ -128,3 +128,57 @@ def test_a_fork_hides_nothing(project):
     """)
     project.run(*ON_TWO, "--rankshim-launcher=fork")
     assert list(project.verdicts().values()) == ["crashed"] * 3 + ["failed"]
+
+
+@pytest.mark.parametrize("launcher", ["mpiexec.mpich", "fork"])
+def test_a_conftest_hears_of_failures_on_any_rank_and_launch(project, launcher):
+    project.write(
+        "conftest.py",
+        "def pytest_sessionfinish(session, exitstatus):\n"
+        "    print(int(exitstatus), session.testsfailed, file=open('notes', 'a'))\n"
+        "def pytest_terminal_summary(terminalreporter): terminalreporter.stats['passed']",
+    )
+    project.tests("""
+        def test_fails(): assert (os.environ.get("PMI_RANK") or os.environ["RANK"]) == "0"
+        def test_passes(): pass
+        @pytest.mark.parallel(1)
+        def test_alone(): pass
+    """)
+    for selection, passed in [("test_", 2), ("fails", 0)]:
+        project.write("notes")
+        result = project.run(*ON_TWO, f"--rankshim-launcher={launcher}", "-k", selection)
+        result.assert_outcomes(failed=1, passed=passed)
+        assert set(project.notes()) == {"1 1"}
+
+
+def test_ids_may_hold_the_rank_or_an_address(project):
+    project.write(
+        "conftest.py",
+        "import os, pytest\nplain, rank = pytest.Item.nodeid.fget, os.environ['OMPI_COMM_WORLD_RANK']\n"
+        "pytest.Function.nodeid = property(lambda item: plain(item) + rank)",
+    )
+    project.tests("""
+        def test_fails(): assert False
+        @pytest.mark.parametrize("number", [lambda: 1, lambda: 0], ids=str)
+        def test_it(number): assert number()
+    """)
+    project.run(*ON_TWO).assert_outcomes(failed=2, passed=1)
+
+
+def test_a_hook_is_given_the_real_next_test(project):
+    project.write(
+        "conftest.py",
+        "def pytest_runtest_teardown(nextitem):\n"
+        "    print(nextitem and nextitem.function.__name__, file=open('notes', 'a'))",
+    )
+    project.write("test_a.py", "def test_first(): pass\ndef test_second(): pass")
+    project.tests("def test_third(): pass")
+    project.run("--rankshim-ranks=1").assert_outcomes(passed=3)
+    assert project.notes() == ["test_second", "test_third", "None"]
+
+
+def test_the_launcher_of_pytest_isolate_mpi_is_used(project):
+    keys = "mpi_executable = mpiexec.mpich\nmpi_command_line_args = -genv GIVEN 'a b'"
+    project.pytester.makeini(f"[pytest]\n{keys}")
+    project.tests("def test_it(): assert os.environ['GIVEN'] == 'a b' and 'PMI_RANK' in os.environ")
+    project.run(*ON_TWO).assert_outcomes(passed=1, warnings=0)

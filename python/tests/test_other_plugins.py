@@ -119,3 +119,27 @@ def test_without_tmpdir_and_with_pdb(on_ranks):
     result = on_ranks(source, "-p", "no:tmpdir", "-p", "no:cacheprovider", "--pdb")
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["*--pdb and --trace cannot reach a rank", "*assert not True*"])
+
+
+def test_no_snapshot_is_lost_or_taken_for_unused(project, on_ranks):
+    source = """
+        def test_first(snapshot): assert snapshot == 1
+        def test_dies(): os.path.exists("mended") or os._exit(1)
+        def test_last(snapshot): assert snapshot == 3
+    """
+    on_ranks(source, "--snapshot-update").assert_outcomes(passed=2, failed=1)
+    project.write("mended")
+    assert on_ranks(source, "--snapshot-update", "--lf").ret == 0
+    result = on_ranks(source, "--rankshim-fresh")
+    assert (result.ret, result.parseoutcomes()) == (0, {"passed": 3})
+
+
+def test_the_log_file_has_every_ranks_lines(project, on_ranks):
+    source = """
+        import logging
+        def test_it(): logging.warning("from rank %d.", RANK)
+    """
+    project.write("run.log", "from the last run.")
+    on_ranks(source, "--log-file=run.log").assert_outcomes(passed=1)
+    lines = re.findall("from .*", (project.path / "run.log").read_text())
+    assert sorted(lines) == ["from rank 0.", "from rank 1."]

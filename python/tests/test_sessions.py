@@ -119,11 +119,12 @@ def test_no_rank_outlives_pytest(mpi_project, ending):
     command = ["env", "--default-signal", sys.executable, "-m", "pytest"]
     if "nohup" in ending:
         command.insert(2, "nohup")
-    with subprocess.Popen(command, start_new_session=True, stdout=subprocess.DEVNULL) as run:
+    with subprocess.Popen(command, start_new_session=True, stdout=subprocess.PIPE) as run:
         mpi_project.await_that((mpi_project.path / "notes").exists)
         if ending == "ctrl-c":
             os.killpg(run.pid, signal.SIGINT)
-            assert run.wait() == pytest.ExitCode.INTERRUPTED
+            assert b"KeyboardInterrupt: in test_it.py::test_it" in run.communicate()[0]
+            assert run.returncode == pytest.ExitCode.INTERRUPTED
         else:
             run.kill()
     mpi_project.await_that(lambda: not mpi_project.survivors())

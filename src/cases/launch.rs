@@ -1,5 +1,6 @@
 //! A launch whose ranks stay warm, and take one case after another.
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
@@ -36,6 +37,8 @@ const HASH_SEED: &str = "PYTHONHASHSEED";
 pub struct Host<'a> {
     pub machine: &'a Machine,
     pub signals: &'a Signals,
+    /// How many cases have failed.
+    pub failures: &'a Cell<usize>,
 }
 
 /// What a launch is for.
@@ -56,6 +59,9 @@ pub struct WarmLaunch<'a> {
     is_settling: bool,
     /// A rank has said that its session failed as it ended.
     has_complained: bool,
+    /// Its latest case has failed, which `failures` does not count yet.
+    pub has_failed_case: bool,
+    failures: &'a Cell<usize>,
     signals: &'a Signals,
     watchdog: Watchdog<'a, Report>,
     launcher_output: Output,
@@ -72,7 +78,7 @@ impl<'a> WarmLaunch<'a> {
     }
 
     fn spawn(
-        Host { machine, signals }: Host<'a>,
+        Host { machine, signals, failures }: Host<'a>,
         purpose: Purpose,
         placement: Placement,
         case: &mut Case,
@@ -111,6 +117,8 @@ impl<'a> WarmLaunch<'a> {
             cases_run: 0,
             is_settling: false,
             has_complained: false,
+            has_failed_case: false,
+            failures,
             signals,
             watchdog,
             launcher_output,
@@ -192,6 +200,10 @@ impl<'a> WarmLaunch<'a> {
     }
 
     fn close_within(&mut self, patience: Duration, transcript: &mut Transcript) -> Outcome {
+        match self.failures.get() + usize::from(self.has_failed_case) {
+            0 => {}
+            count => self.ranks.send(&ToRank::Failures(count)),
+        }
         self.ranks.finish_sending();
         self.wait_for_end(Instant::now() + patience, transcript);
         self.time_out(transcript)

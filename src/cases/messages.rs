@@ -235,6 +235,8 @@ pub enum ToRank<'a> {
     },
     /// Every rank has finished the case, so each can tell whether it is fit for another.
     Settle {},
+    /// The session is about to end, and this many cases have failed so far, on any launch.
+    Failures(usize),
 }
 
 #[derive(Deserialize)]

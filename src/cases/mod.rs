@@ -17,11 +17,13 @@ mod session;
 mod transcript;
 mod wear;
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
+use launch::Host;
 use messages::{Bytes, Opening, Reply, Session, Spec};
 use rustix::event::{PollFd, PollFlags};
 use serde::de::DeserializeOwned;
@@ -47,7 +49,9 @@ pub fn serve(site: &Site) -> Result<Exit> {
     let mut pytest = pytest.hearing();
     let mut signals = Signals::catch().map_err(cannot_serve)?;
     signals.needs_parent = true;
-    let mut service = Service::new(session, site, &signals);
+    let failures = Cell::new(0);
+    let host = Host { machine: &site.machine, signals: &signals, failures: &failures };
+    let mut service = Service::new(session, site, host);
     pytest.send(&Reply::Opened { outer_ranks: rank::enclosing_job_size(&Env::default()) });
     while let Some(request) = next_message(&mut pytest, Some(&signals))? {
         if let Err(cause) = service.answer(request, &pytest) {

@@ -92,6 +92,7 @@ impl<'a> Runner<'a> {
         };
         let cancellation = self.host.signals.cancellation();
         let Outcome { verdict, reason, .. } = case.conclude(outcome, cancellation);
+        self.host.failures.update(|count| count + usize::from(verdict.is_failure()));
         evidence.deciding_report.take_if(|_| cancellation.is_some());
         let log = case.log.as_ref().map(|log| log.to_string_lossy().into());
         if let Some(((kind, launch), log)) = kept {
@@ -180,6 +181,7 @@ impl<'a> Runner<'a> {
         if ruling.outcome.verdict.is_failure() {
             log.insist();
         }
+        launch.has_failed_case = false;
         let warm = kind.zip(Some(launch).filter(|launch| launch.outcome().is_none()));
         Ok(Tried { ruling, evidence, log, warm, retried: Vec::new() })
     }

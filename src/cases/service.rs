@@ -13,7 +13,6 @@ use crate::base::env;
 use crate::base::error::Result;
 use crate::cli::options::Options;
 use crate::plan::{Facts, OutputRules, Plan, Site, Test};
-use crate::process::Signals;
 use crate::run::Case;
 use crate::verdict::Outcome;
 
@@ -24,8 +23,7 @@ pub struct Service<'a> {
 }
 
 impl<'a> Service<'a> {
-    pub fn new(session: Session, site: &'a Site, signals: &'a Signals) -> Self {
-        let host = Host { machine: &site.machine, signals };
+    pub fn new(session: Session, site: &'a Site, host: Host<'a>) -> Self {
         let (pool, environment, rank_setup) = Default::default();
         let runner = Runner { host, pool, environment, rank_setup };
         Self { session, site, runner }

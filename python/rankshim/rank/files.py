@@ -73,6 +73,9 @@ class Files:
     def find(self, order: RankOrder) -> File:
         return self._files[order["path"]]
 
+    def item(self, path: str, place: list[str]) -> pytest.Item | None:
+        return self._files[path].items.get(tuple(place))
+
     def errors(self, order: RankOrder) -> list[str]:
         """Of the test's file, and of the folders that it is in."""
         paths = [order["path"], *map(str, Path(order["path"]).parents)]

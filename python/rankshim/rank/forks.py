@@ -7,6 +7,7 @@ import gc
 import mmap
 import os
 import signal
+import struct
 import sys
 import traceback
 import warnings
@@ -17,6 +18,7 @@ from rankshim.rank.wear import live_mpi
 
 # CUDA and HIP hold these open from their first call, even from one that only counts devices.
 RUNTIME_DEVICES = {"/dev/nvidia-uvm": "CUDA", "/dev/kfd": "HIP"}
+RESULT = struct.Struct("?Q")
 
 
 def obstacle() -> str | None:
@@ -35,11 +37,12 @@ def obstacle() -> str | None:
     return None
 
 
-def run(link: Link, work: Callable[[], None]) -> None:
+def run(link: Link, work: Callable[[], int]) -> int:
+    """Gives the count that `work` gave, or 0 if the fork died."""
     # Whatever is still buffered would be written by both processes.
     link.begin_preparing()
     # No exit code could tell a fork that has finished from one whose test has exited.
-    has_finished = mmap.mmap(-1, 1)
+    result = mmap.mmap(-1, RESULT.size)
     # Or else a collection in the fork would copy every page that it looks at.
     gc.freeze()
     with warnings.catch_warnings():
@@ -47,19 +50,20 @@ def run(link: Link, work: Callable[[], None]) -> None:
         warnings.simplefilter("ignore", DeprecationWarning)
         pid = os.fork()
     if pid == 0:
-        _work_and_exit(work, has_finished)
+        _work_and_exit(work, result)
     signal.signal(STACK_SIGNAL, lambda *_: os.kill(pid, STACK_SIGNAL))
     code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     link.print_stack_on_signal()
-    if not has_finished[0]:
+    has_finished, count = RESULT.unpack_from(result)
+    if not has_finished:
         link.send({"died": {"Code": code} if code >= 0 else {"Signal": -code}})
+    return int(count)
 
 
-def _work_and_exit(work: Callable[[], None], has_finished: mmap.mmap) -> None:
+def _work_and_exit(work: Callable[[], int], result: mmap.mmap) -> None:
     try:
-        work()
-        has_finished[0] = True
+        RESULT.pack_into(result, 0, True, work())
     except BaseException:
         traceback.print_exc()
     finally:
-        os._exit(0 if has_finished[0] else 1)
+        os._exit(0 if result[0] else 1)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from rankshim import specs
+from rankshim import places, specs
 from rankshim.messages import ListedNode, ListedTest, Listing
 from rankshim.places import PLACE
 from rankshim.roles import SUITE_RANKS
@@ -43,7 +43,7 @@ class Lister:
         _locate(items)
         serialise = config.hook.pytest_report_to_serializable
         return Listing(
-            ids=[item.nodeid for item in items],
+            ids=[places.full_name(item.nodeid, item.stash[PLACE]) for item in items],
             reports=[serialise(config=config, report=report) for report in self._reports],
             tests=[self._test(item) for item in items if rank == 0],
             deselected=[self._test(item) for item in self._deselected if rank == 0],

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from rankshim import reruns
+from rankshim import reruns, snapshots
 from rankshim.messages import RankSetup
 from rankshim.rank_setup import REPORT_HOOKS, source_of
 
@@ -52,7 +52,9 @@ class OtherPlugins:
     def __init__(self, setup: RankSetup, size: int) -> None:
         self._reporters = set(setup["reporters"])
         self._seed = setup["seed"] if size > 1 else None
+        self._log_file = setup["log_file"]
         self._coverage: Any = None
+        self._config: pytest.Config | None = None
         self.late_options = LateOptions()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -74,12 +76,22 @@ class OtherPlugins:
         return (yield)
 
     def pytest_plugin_registered(self, plugin: object, manager: Any) -> None:
-        muted = PARENTS_HOOKS.get(manager.get_name(plugin), [])
+        # Nobody sees a rank's summary, and its terminal reporter has counted no test.
+        muted = ["pytest_terminal_summary", *PARENTS_HOOKS.get(manager.get_name(plugin), [])]
         for name in [*REPORT_HOOKS, *muted]:
             hook = getattr(manager.hook, name)
             own = [each for each in hook.get_hookimpls() if each.plugin is plugin]
             if own and (name in muted or source_of(own[0]) in self._reporters):
                 hook._remove_plugin(plugin)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._config = session.config
+        snapshots.keep_unused(session.config)
+        if logging := session.config.pluginmanager.get_plugin("logging-plugin"):
+            os.makedirs(os.path.dirname(self._log_file), exist_ok=True)
+            stream = open(self._log_file, "a", encoding="utf-8")  # noqa: SIM115
+            logging.log_file_handler.setStream(stream).close()
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self) -> bool:
@@ -97,8 +109,10 @@ class OtherPlugins:
                 option = f"--hypothesis-seed={hypothesis.global_force_seed}"
                 item.add_report_section("call", "Hypothesis", f"The ranks drew with {option}")
 
-    def save_coverage(self) -> None:
+    def save_results(self) -> None:
         """After each test, since the next may end this process."""
+        if self._config:
+            snapshots.save(self._config)
         if self._coverage:
             # `save` would also search the source folders each time.
             self._coverage._collector.flush_data()

@@ -53,6 +53,8 @@ class Rank:
         self._wear = wear.Wear()
         self._following: Any = None
         self._has_run_a_test = False
+        self._failures = 0
+        """In the whole session, as the service tells when it ends this launch."""
         self._fork_obstacle: str | None = None
 
     def plugins(self) -> list[object]:
@@ -104,11 +106,12 @@ class Rank:
                 if kind == "run":
                     self._serve(session, body)
                 else:
-                    self._settle()
+                    self._hear_of_end(kind, body)
                 kind, body = self._link.channel.receive()
+        session.testsfailed += self._failures
         # Raising here gives the exit code by which the service learns of a failed teardown.
         session._setupstate.teardown_exact(None)
-        self._others.save_coverage()
+        self._others.save_results()
         return True
 
     def _serve(self, session: pytest.Session, run: Run) -> None:
@@ -126,20 +129,28 @@ class Rank:
             rendezvous.use_port(run["port"])
         self._fork_obstacle = forks.obstacle() if self._may_fork else None
         if self._may_fork and not self._fork_obstacle:
-            return forks.run(self._link, lambda: self._serve_in_fork(session, order))
+            self._failures = forks.run(self._link, lambda: self._serve_in_fork(session, order))
+            return None
         self._run_or_explain(session, order)
         self._has_run_a_test = True
         self._finish(in_fork=False)
 
-    def _serve_in_fork(self, session: pytest.Session, order: RankOrder) -> None:
+    def _serve_in_fork(self, session: pytest.Session, order: RankOrder) -> int:
         self._is_fork = True
         self._run_or_explain(session, {**order, "shared_depth": 0})
         self._finish(in_fork=True)
         # Others may still need this process's sockets. After a failure, their closing frees them.
         if not self.reporter.has_failed:
             with contextlib.suppress(EOFError):
-                self._link.channel.receive()
-                self._settle()
+                self._hear_of_end(*self._link.channel.receive())
+        return self._failures
+
+    def _hear_of_end(self, kind: str, body: Any) -> None:
+        """Of a test, or of the launch."""
+        if kind == "failures":
+            self._failures = body
+        else:
+            self._settle()
 
     def _send_listing(self, listing: Listing) -> None:
         listing["options"] = self._others.late_options.changed
@@ -157,20 +168,20 @@ class Rank:
                 self._finish(in_fork=False)
             # To exit while others are still at work would be to die.
             with contextlib.suppress(EOFError):
-                while self._link.channel.receive():
-                    self._settle()
+                while True:
+                    self._hear_of_end(*self._link.channel.receive())
             # Any other code would bring the launcher's complaints down on pytest's own words.
             return 0
-        # No test's failure counts in this session. A conftest.py that fails it is news only if
-        # pytest's own process has not run that file too.
-        if status == pytest.ExitCode.TESTS_FAILED and self.setup["collected"] is not None:
+        # A test's failure is no news. Nor is a conftest.py's, if pytest's own process runs it too.
+        is_known = self._failures or self.setup["collected"] is not None
+        if status == pytest.ExitCode.TESTS_FAILED and is_known:
             return 0
         if status:
             self._link.send({"trouble": f"its session ended with pytest's exit code {status}"})
         return status
 
     def _finish(self, *, in_fork: bool) -> None:
-        self._others.save_coverage()
+        self._others.save_results()
         self._link.send({"done": {"seconds": self.reporter.seconds, "in_fork": in_fork}})
 
     def _settle(self) -> None:
@@ -191,8 +202,7 @@ class Rank:
             errors, reason = self._files.errors(order), file.skip or order["if_absent"]
             if reason and not errors:
                 return self.reporter.skip(reason)
-            size = self._welcome["size"]
-            doubt = f"do its parameters differ between launches, or in one of {size}?"
+            doubt = "do its parameters change from launch to launch, or with the number of ranks?"
             self.reporter.error("could not collect this test: " + ("\n".join(errors) or doubt))
 
     def _run_item(self, session: pytest.Session, item: pytest.Item, order: RankOrder) -> None:
@@ -210,7 +220,7 @@ class Rank:
         except (Exception, pytest.fail.Exception):
             link.send({"trouble": as_text(traceback.format_exc())})
         try:
-            following = self._next_item(item, chain[depth - 1]) if depth else None
+            following = self._next_item(chain, order) if depth else None
             item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
         except pytest.exit.Exception as request:
             link.send({"exit": {"reason": as_text(request.msg), "code": request.returncode}})
@@ -233,8 +243,15 @@ class Rank:
         else:
             self.reporter.error(f"is in {world}; is the launcher that of mpi4py's MPI?")
 
-    def _next_item(self, item: pytest.Item, shared: object) -> Any:
-        """One that makes pytest keep the fixtures of `shared` and the collectors around it."""
+    def _next_item(self, chain: list[Any], order: RankOrder) -> Any:
+        """The real one if this rank has collected it. Or else one that makes pytest keep the
+        fixtures of as many collectors."""
+        item, depth = chain[-1], order["shared_depth"]
+        real = order["following"] and self._files.item(*order["following"])
+        # A test that is named twice follows itself.
+        if real and chain[depth] not in real.listchain():
+            return real
+        shared = chain[depth - 1]
         if self._following is None or self._following.parent is not shared:
             self._following = copy.copy(item)
             self._following.parent = shared
