@@ -154,7 +154,8 @@ def test_a_conftest_hears_of_failures_on_any_rank_and_launch(project, launcher):
 def test_ids_may_hold_the_rank_or_an_address(project):
     project.write(
         "conftest.py",
-        "import os, pytest\nplain, rank = pytest.Item.nodeid.fget, os.environ['OMPI_COMM_WORLD_RANK']\n"
+        "import os, pytest\n"
+        "plain, rank = pytest.Item.nodeid.fget, os.environ['OMPI_COMM_WORLD_RANK']\n"
         "pytest.Function.nodeid = property(lambda item: plain(item) + rank)",
     )
     project.tests("""
