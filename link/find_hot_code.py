@@ -71,8 +71,15 @@ class Section(NamedTuple):
         if self.name == ".text":  # All of one file, such as the C runtime's start-up code.
             return f"*/{Path(self.file).name}(.text)"
         crate_hash, back_reference, number = r"Cs[0-9A-Za-z]{8,}_", r"B\w{0,2}?_", r"\.\d+$"
-        parts = re.split(f"{crate_hash}|{back_reference}|{number}", self.name)
+        # A generic function's name ends with whichever crate happened to supply the one copy.
+        name = re.sub(f"{crate_hash}([0-9]+)([a-z_0-9]+)$", without_bare_crate, self.name)
+        parts = re.split(f"{crate_hash}|{back_reference}|{number}", name)
         return f"*({'*'.join(filter(None, parts))}*)"
+
+
+def without_bare_crate(crate: re.Match[str]) -> str:
+    """Nothing if the match is a crate and no more, which its name's length tells."""
+    return "" if len(crate[2]) == int(crate[1]) else crate[0]
 
 
 def read_map(file: Path) -> list[Section]:
