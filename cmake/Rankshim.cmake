@@ -238,11 +238,10 @@ function(_rankshim_adopt name variable options)
   set_property(GLOBAL PROPERTY "rankshim variable of ${name}" ${variable})
   set_property(GLOBAL PROPERTY "${variable} options" "${options}")
   # Tests may share a name, and then one's pass must not replace another's failure.
-  get_property(namesakes GLOBAL PROPERTY "rankshim namesakes of ${name}")
-  set_property(GLOBAL APPEND PROPERTY "rankshim namesakes of ${name}" ${variable})
-  list(LENGTH namesakes count)
-  if(count GREATER 0)
-    _rankshim_tell("${name}" NAMESAKES ${count})
+  _rankshim_count("rankshim tests named ${name}" anywhere)
+  _rankshim_count("rankshim tests in ${_rankshim_build_folder} named ${name}" in_folder)
+  if(anywhere GREATER 0)
+    _rankshim_tell("${name}" NAMESAKES "${anywhere} ${in_folder}")
   endif()
 endfunction()
 
@@ -285,8 +284,8 @@ function(_rankshim_set_property name key value)
       # CTest changes the limit while the test runs, so it gets back the one that we took.
       set_property(GLOBAL PROPERTY "${variable} is timed by CTest" TRUE)
       get_property(taken GLOBAL PROPERTY "${variable} timeout")
+      _rankshim_tell("${name}" ${key} "")
       if(taken)
-        _rankshim_tell("${name}" TIMEOUT 0)
         _set_tests_properties("${name}" PROPERTIES TIMEOUT ${taken})
       endif()
     endif()
@@ -333,11 +332,20 @@ endfunction()
 
 # ---- For both ----
 
+# How many calls have had this key before.
+function(_rankshim_count key result)
+  get_property(latest GLOBAL PROPERTY "${key}")
+  set(count 0)
+  if(NOT "${latest}" STREQUAL "")
+    math(EXPR count "${latest} + 1")
+  endif()
+  set_property(GLOBAL PROPERTY "${key}" ${count})
+  set(${result} ${count} PARENT_SCOPE)
+endfunction()
+
 # A name that no other call gives.
 function(_rankshim_new_variable stem result)
-  get_property(count GLOBAL PROPERTY _rankshim_variables)
-  math(EXPR count "${count} + 1")
-  set_property(GLOBAL PROPERTY _rankshim_variables ${count})
+  _rankshim_count(_rankshim_variables count)
   set(${result} ${stem}_${count} PARENT_SCOPE)
 endfunction()
 

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 
 import pytest
 
+from rankshim.roles import SUITE_RANKS
+
 PLACE = pytest.StashKey[list[str]]()
 """With the path, this names a test even where a plugin has changed its node id."""
 ADDRESS = re.compile(" at 0x[0-9a-f]+")
@@ -35,7 +37,8 @@ def _file_and_names(item: pytest.Item) -> tuple[object, list[str]]:
     *collectors, name = (node.name for node in chain[at + 1 :])
     # A stand-in for a method has its class in its name.
     names = [name] if isinstance(item, pytest.Function) else name.split("::")
-    if " at 0x" in name:
+    # Only a whole suite is collected alike everywhere, so that numbers can tell these apart.
+    if " at 0x" in name and SUITE_RANKS in item.config.stash:
         names = [ADDRESS.sub("", each) for each in names]
     return chain[at], collectors + names
 

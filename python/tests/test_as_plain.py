@@ -183,3 +183,25 @@ def test_the_launcher_of_pytest_isolate_mpi_is_used(project):
     project.pytester.makeini(f"[pytest]\n{keys}")
     project.tests("def test_it(): assert os.environ['GIVEN'] == 'a b' and 'PMI_RANK' in os.environ")
     project.run(*ON_TWO).assert_outcomes(passed=1, warnings=0)
+
+
+def test_a_failure_that_a_rerun_forgives_does_not_hide_a_conftests(project):
+    project.write(
+        "conftest.py",
+        "import os\ndef pytest_sessionfinish(session):\n"
+        "    if os.environ.get('LEAKED'): session.exitstatus = 1",
+    )
+    project.tests("""
+        def test_leaks(): os.environ["LEAKED"] = "1"
+        def test_heals(request): assert request.node.execution_count == 2
+    """)
+    assert project.run(*ON_TWO, "--reruns=1").ret == 1
+
+
+def test_a_marked_test_that_is_named_alone_is_not_taken_for_its_like(project):
+    project.tests("""
+        @pytest.mark.ranks(2)
+        @pytest.mark.parametrize("text", ["fault at 0x10", "fault at 0x20"])
+        def test_it(text): assert "1" in text
+    """)
+    project.run("test_it.py::test_it[fault at 0x20]").assert_outcomes(failed=1)

@@ -80,7 +80,7 @@ impl Attempt<'_, '_, '_> {
     /// Closes a launch whose ranks have all finished the case, unless it can take another.
     fn leave(self, may_stay_warm: bool) {
         self.launch.cases_run += usize::from(!self.parts.ran_in_forks());
-        self.launch.has_failed_case = self.parts.has_failed();
+        self.launch.has_failed_case = self.parts.has_failed_for_good();
         let failure = if self.parts.may_have_upset_ranks() {
             self.launch.close_in_doubt(self.transcript)
         } else if may_stay_warm && (self.parts.is_in_step() || self.parts.ran_in_forks()) {

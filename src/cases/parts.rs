@@ -302,6 +302,11 @@ impl<'a> Parts<'a> {
         self.failed_at.is_some()
     }
 
+    /// With no retry or rule that may yet forgive it.
+    pub fn has_failed_for_good(&self) -> bool {
+        self.has_failed() && !self.judge.may_retry() && self.judge.plan.xfail.is_none()
+    }
+
     pub fn ran_in_forks(&self) -> bool {
         self.ranks.iter().all(|rank| rank.ran_in_fork)
     }

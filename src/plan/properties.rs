@@ -22,7 +22,7 @@ pub struct Properties {
     /// `SKIP_RETURN_CODE 0`; any other is `skip_on_exit`.
     pub skips_on_success: bool,
     pub patterns: Vec<OutputPattern>,
-    /// How many of CTest's tests before this one have its name.
+    /// How many of CTest's tests before this one have its name and its log folder.
     pub namesakes: Option<u64>,
     /// CTest looks for the program on its own PATH. It is given only if the test has another.
     ctests_path: Option<OsString>,
@@ -81,6 +81,8 @@ impl Properties {
             "WILL_FAIL" => {
                 let is_on = |word: &&str| text.eq_ignore_ascii_case(word);
                 self.will_fail = ["1", "on", "yes", "true", "y"].iter().any(is_on);
+                // It speaks of the whole program, and not of any case.
+                options.gtest &= !self.will_fail;
             }
             "SKIP_RETURN_CODE" => {
                 let code = text.trim().parse().ok();
@@ -91,7 +93,13 @@ impl Properties {
             // Such a test may start a server for the others.
             "FIXTURES_SETUP" => defaults.keep_children = Some(true),
             "BINARY_DIR" => options.default_log_root = Some(OsString::from_vec(value).into()),
-            "NAMESAKES" => self.namesakes = Some(text.parse().ok()?),
+            // CTest applies it, and must not find its pattern in the test's name.
+            "TIMEOUT_AFTER_MATCH" => (defaults.timeout, options.no_banner) = (None, true),
+            "NAMESAKES" => {
+                let (anywhere, in_folder) = text.split_once(' ')?;
+                let count = if options.log_dir.is_some() { anywhere } else { in_folder };
+                self.namesakes = Some(count.parse().ok()?).filter(|count| *count > 0);
+            }
             "CTEST_PATH" => self.ctests_path = Some(OsString::from_vec(value)),
             _ => return None,
         }

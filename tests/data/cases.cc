@@ -77,7 +77,10 @@ TEST_F(Shared, First) {}
 TEST_F(Shared, Second) {}
 
 struct Devices : testing::Environment {
-  void SetUp() override { if (has_trouble("no device")) GTEST_SKIP() << "no device at all"; }
+  void SetUp() override {
+    if (has_trouble("no device")) GTEST_SKIP() << "no device at all";
+    if (has_trouble("stale lock") && !is_first_time("lock")) GTEST_SKIP() << "the device is locked";
+  }
 };
 
 struct Sized : testing::TestWithParam<int> {};

@@ -232,6 +232,10 @@ fn a_global_set_up_may_skip_every_case() {
     suite.sandbox.rules("[[rule]]\ntest = 't/*.First'\nskip = 'by rule'");
     run(&suite);
     assert_eq!(suite.verdicts(), "Shared.First skipped, Shared.Second skipped");
+
+    let ran = suite.run("'TROUBLE=stale lock' --retries 1", "--gtest_filter=*.Crashes:*.Throws");
+    ran.exits(2).says("skipped all cases on a later launch");
+    assert_eq!(suite.verdicts(), "Kinds.Crashes error, Kinds.Throws error");
 }
 
 #[test]
@@ -243,4 +247,12 @@ fn a_program_that_sets_its_own_filter_has_the_cases_after_a_crash_run_one_by_one
         "Kinds.Crashes crashed, Kinds.Passes passed, Kinds.PassesAfterAll passed, \
          Kinds.Throws failed, Spelling.Größe passed"
     );
+}
+
+#[test]
+fn a_failure_counts_even_on_a_launch_that_ignored_its_filter() {
+    let mut suite = Suite::build(Some("mpich"));
+    suite.sandbox.rules("[[rule]]\ntest = 't/Spelling.*'\nskip = 'by rule'");
+    suite.run("OWN_FILTER=*.FailsOnce:Spelling.*", "").exits(1);
+    assert_eq!(suite.verdicts(), "Moody.FailsOnce failed, Spelling.Größe skipped");
 }

@@ -23,6 +23,8 @@ pub struct Rank {
     pub has_begun: bool,
     pub has_finished: bool,
     pub has_failed: bool,
+    /// It began a case that was not chosen, and counts as finished from there.
+    pub has_strayed: bool,
 }
 
 impl Rank {
@@ -56,8 +58,6 @@ pub struct Board {
     pub out_of_step: Option<(Instant, TrialId)>,
     /// The cases that the launch was told to run, unless it is to run all.
     pub chosen: Option<HashSet<String>>,
-    /// It began another case, and nothing after that is heard.
-    pub has_ignored_choice: bool,
     /// Why a global set-up skipped every case.
     pub skip_of_all: Option<String>,
     /// Ready to be judged.
@@ -90,6 +90,7 @@ impl Board {
                     has_begun: false,
                     has_finished: false,
                     has_failed: false,
+                    has_strayed: false,
                 }),
             }
         }
@@ -115,6 +116,11 @@ impl Board {
         self.out_of_step.is_some_and(|(_, last)| self.next_id > last + 1)
     }
 
+    /// Whether the program runs cases that it was not asked for.
+    pub fn has_ignored_choice(&self) -> bool {
+        self.ranks.iter().any(|rank| rank.has_strayed)
+    }
+
     pub fn label(&self, rank: &Rank) -> String {
         let number = rank.life.place.rank.filter(|_| self.has_launcher);
         number.map(|number| format!("rank {number}: ")).unwrap_or_default()
@@ -124,7 +130,7 @@ impl Board {
         let rank = &mut self.ranks[at];
         rank.has_begun = true;
         match event {
-            _ if self.has_ignored_choice => {}
+            _ if rank.has_strayed => {}
             Event::RoundStart => (rank.round, rank.has_finished) = (rank.round + 1, false),
             Event::SuiteStart(name) => {
                 rank.suite = Some(Suite { name, ..Suite::default() });
@@ -150,7 +156,7 @@ impl Board {
         let rank = &self.ranks[at];
         let name = format!("{}.{case}", rank.suite.as_ref().map_or("", |suite| &suite.name));
         if self.chosen.as_ref().is_some_and(|chosen| !chosen.contains(&name)) {
-            self.has_ignored_choice = true;
+            (self.ranks[at].has_strayed, self.ranks[at].has_finished) = (true, true);
             return;
         }
         let id = *self.ids.entry((rank.round, name.clone())).or_insert(self.next_id);

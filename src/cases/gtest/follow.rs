@@ -96,7 +96,9 @@ impl Follower<'_, '_> {
 
     fn is_past_use(&self) -> bool {
         let is_due = |(since, _): (Instant, _)| since.elapsed() >= OUT_OF_STEP_GRACE;
-        self.board.has_ignored_choice
+        let ranks = &self.board.ranks;
+        let are_all_here = ranks.len() >= self.board.size.unwrap_or(1);
+        (are_all_here && ranks.iter().all(|rank| rank.has_strayed))
             || (self.board.out_of_step.is_some_and(is_due) && self.board.has_gone_on_out_of_step())
     }
 

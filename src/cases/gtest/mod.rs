@@ -34,8 +34,7 @@ const NOT_HEARD: &str = "its events were not heard: it must not stream them else
     container or on another host it must share its loopback and the log folder with rankshim's watcher";
 
 pub(crate) fn run(test: &Test, site: &Site) -> Outcome {
-    // `WILL_FAIL` speaks of the whole program, and not of any case.
-    if test.command.is_listing() || test.properties.will_fail {
+    if test.command.is_listing() {
         return run::only_test(test, site);
     }
     run::carry_out(test, site, IfUnfit::Skip, launch_until_settled)
@@ -86,6 +85,7 @@ struct Past {
     runs: u32,
     /// How many of those in a row have told of no case.
     barren: u32,
+    has_run_a_case: bool,
     has_lost_events: bool,
     /// The program overrules the filter that it is given, so a case can be chosen only as a shard.
     has_own_filter: bool,
@@ -141,15 +141,16 @@ impl<'a> Session<'a> {
         let was_cut = follow::follow(&mut watchdog, &watching.roster, &mut board, &mut self.ledger);
         let (outcome, post_mortem) = self.wait_for_end(watchdog)?;
 
-        if self.is_to_be_repeated(&mut board, &outcome)? {
+        self.ledger.post_mortem = post_mortem;
+        if board.has_ignored_choice() {
+            return self.turn_to_shards(board, outcome).map(|()| false);
+        }
+        if self.repeats_for_lost_events(&mut board, &outcome) {
             let failed = board.open.into_values().filter(Trial::has_failed);
             failed.for_each(|trial| self.ledger.take(trial));
             return Ok(false);
         }
-        if let Some(reason) = board.skip_of_all.take().filter(|_| !board.has_heard_of_a_case()) {
-            self.ledger.skip(choice.unwrap_or_default(), &reason);
-            self.past.skip_of_all = Some(reason);
-        }
+        self.take_skip_of_all(&mut board, choice.unwrap_or_default())?;
         // Watchers that the launcher kills may take the last events with them.
         let ends = || board.ranks.iter().map(|rank| &rank.life.end);
         let were_killed = !was_cut && ends().len() > 0 && ends().all(Option::is_none);
@@ -159,7 +160,6 @@ impl<'a> Session<'a> {
         if (is_silent && !were_killed) || (were_killed && barren > MOST_BARREN_LAUNCHES) {
             return Err(board.troubles.pop().unwrap_or_else(|| unheard(outcome)));
         }
-        self.ledger.post_mortem = post_mortem;
         let is_whole = Aftermath { board, ledger: &mut self.ledger, outcome, was_cut }.settle();
         match (self.ledger.progress() > before, choice) {
             (false, None) if is_whole => Ok(true),
@@ -181,22 +181,43 @@ impl<'a> Session<'a> {
         fs::write(watching.roster.path().join(GtestLaunch::CHOICE), flags)
     }
 
-    /// Whether the launch went wrong in a way that another may not. Each way gets one more try.
-    fn is_to_be_repeated(&mut self, board: &mut Board, outcome: &Outcome) -> Result<bool, Outcome> {
-        if board.has_ignored_choice {
-            return match mem::replace(&mut self.past.has_own_filter, true) {
-                false => Ok(true),
-                true => Err(Outcome::error(
-                    "the program ran cases that it was not asked for, whether by filter or by shard",
-                )),
-            };
+    /// After a launch that ran cases which it was not asked for. Those that it was still count.
+    fn turn_to_shards(&mut self, mut board: Board, outcome: Outcome) -> Result<(), Outcome> {
+        if self.ledger.solo.take().is_some() {
+            // The case was not alone after all, so it is in doubt still.
+            board.open.retain(|_, trial| !trial.is_in_doubt());
         }
-        let Some(rank) = board.ranks.iter().find(|rank| rank.was_not_heard()) else {
-            return Ok(false);
-        };
+        self.past.has_run_a_case = true;
+        Aftermath { board, ledger: &mut self.ledger, outcome, was_cut: true }.settle();
+        match mem::replace(&mut self.past.has_own_filter, true) {
+            false => Ok(()),
+            true => Err(Outcome::error(
+                "the program ran cases that it was not asked for, whether by filter or by shard",
+            )),
+        }
+    }
+
+    /// A rank that ran unheard fails the run, unless the launch passed and is the first such.
+    fn repeats_for_lost_events(&mut self, board: &mut Board, outcome: &Outcome) -> bool {
+        let Some(rank) = board.ranks.iter().find(|rank| rank.was_not_heard()) else { return false };
         let trouble = format!("{}GoogleTest ran, but {NOT_HEARD}", board.label(rank));
         board.troubles.insert(0, Outcome::error(trouble));
-        Ok(outcome.verdict.is_pass() && !mem::replace(&mut self.past.has_lost_events, true))
+        outcome.verdict.is_pass() && !mem::replace(&mut self.past.has_lost_events, true)
+    }
+
+    /// A global set-up that skips only after cases have run may be tripping over what they left.
+    fn take_skip_of_all(&mut self, board: &mut Board, choice: &[String]) -> Result<(), Outcome> {
+        self.past.has_run_a_case |= board.has_heard_of_a_case();
+        let Some(reason) = board.skip_of_all.take().filter(|_| !board.has_heard_of_a_case()) else {
+            return Ok(());
+        };
+        if self.past.has_run_a_case {
+            let cause = "a global set-up that had passed skipped all cases on a later launch";
+            return Err(Outcome::error(format_args!("{cause}: {reason}")));
+        }
+        self.ledger.skip(choice, &reason);
+        self.past.skip_of_all = Some(reason);
+        Ok(())
     }
 
     fn list_cases(&mut self) -> Result<(), Outcome> {

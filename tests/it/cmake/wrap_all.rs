@@ -39,6 +39,7 @@ says(Passed_server "sleep 1000 >/dev/null 2>&1 & echo $! >server" FIXTURES_SETUP
 says(Passed_client "kill $(cat server)" FIXTURES_REQUIRED server)
 says(Passed_no_litter "test ! -e rankshim-logs" WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}/tools)
 says(Passed_after_match "echo ready && sleep 1.5" TIMEOUT 1 TIMEOUT_AFTER_MATCH "60\;ready")
+says(Passed_not_ready "sleep 1.5" TIMEOUT_AFTER_MATCH "1\;ready")
 says(Passed_own_path "test $PATH = /nowhere" ENVIRONMENT PATH=/nowhere)
 
 add_test(NAME Failed_listing COMMAND true --list-tests)
@@ -66,7 +67,7 @@ fn each_test_keeps_its_verdict_and_its_record_agrees() {
         sandbox.write("below/CMakeLists.txt", "project(q NONE)\nadd_test(Passed_old_form true)");
         project(&sandbox, EVERY_PROPERTY);
         let bare = results(&sandbox.sh("cmake -B bare && ctest --test-dir bare"));
-        assert_eq!(bare.len(), 34, "{bare:#?}");
+        assert_eq!(bare.len(), 35, "{bare:#?}");
         for (name, result) in &bare {
             assert!(name.starts_with(result), "bare, {name} is {result}");
         }
@@ -84,7 +85,8 @@ fn each_test_keeps_its_verdict_and_its_record_agrees() {
 
 #[test]
 fn tests_that_share_a_name_keep_a_record_each() {
-    with_each_cmake(|sandbox, _| {
+    with_each_cmake(|mut sandbox, _| {
+        sandbox.set("LOG_DIR", "");
         sandbox.write("below/CMakeLists.txt", "add_test(twin true)");
         project(&sandbox, "add_test(twin test -e mended)\nadd_subdirectory(below)");
         let logs = format!("-DRANKSHIM_OPTIONS=--log-dir={}", sandbox.path("logs").display());
@@ -94,6 +96,10 @@ fn tests_that_share_a_name_keep_a_record_each() {
         sandbox.sh(report).exits(1).prints("2 tests: 1 passed, 1 failed");
         sandbox.sh("touch build/mended; ctest --test-dir build").exits(0);
         sandbox.sh(report).exits(0).prints("2 tests: 2 passed");
+        // With a log folder each, it does not matter where CTest is started.
+        let twice = "touch apart/mended; ctest --test-dir apart; ctest --test-dir apart/below";
+        sandbox.sh(&format!("cmake -B apart {WRAP}; {twice}")).exits(0);
+        sandbox.run("--report apart").exits(0).prints("2 tests: 2 passed");
     });
 }
 
