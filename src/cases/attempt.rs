@@ -7,6 +7,7 @@ use super::messages::{CaseId, ToRank};
 use super::parts::Parts;
 use super::ranks::Event;
 use super::transcript::Transcript;
+use crate::verdict::Outcome;
 
 pub struct Attempt<'t, 'a, 'l> {
     pub case: CaseId,
@@ -88,7 +89,11 @@ impl Attempt<'_, '_, '_> {
         } else {
             self.launch.close(self.transcript)
         };
-        if let Some(failure) = failure {
+        if let Some(mut failure) = failure {
+            // What forgives the case's own failure must not forgive the session's.
+            if self.parts.has_failed() && !self.parts.has_failed_for_good() {
+                failure = Outcome::error(failure.reason.unwrap_or_default());
+            }
             self.parts.add(failure, None);
         }
     }
