@@ -24,6 +24,10 @@ pub fn run(bench: &Bench) {
     row("2,000 trivial two-rank tests under `--rankshim-ranks`", ours, PLAIN, plain);
     row("the same with a `ranks` mark", marked, PLAIN, plain);
 
+    bench.sandbox.write("test_many.py", tests("", 20_000, ""));
+    let [ours, plain] = race(1, both(bench, "test_many.py", ""), || ());
+    row("20,000 trivial tests", ours, PLAIN, plain);
+
     bench.sandbox.write("test_sleeping.py", tests("", 64, "time.sleep(1)"));
     let mut runners = both(bench, "test_sleeping.py", "-n 4");
     runners[0].command.env("RANKSHIM_RANKS_PER_GPU", "1").env("RANKSHIM_PER_GPU", "1");
